@@ -1,0 +1,59 @@
+"""Every bound that a user can set. docs/limits.md says what happens past each."""
+
+import math
+from dataclasses import dataclass, fields
+
+# Converters recurse once or twice a level, and must stay inside Python's default recursion limit.
+_DEEPEST = 200
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Limits:
+    """Bounds for one client or one app. Sizes are in bytes and times in seconds."""
+
+    window_items: int = 1024
+    """How many items a remote producer may run ahead of its reader. Covers a round trip at full rate."""
+    window_bytes: int = 1 << 20
+    """The same in bytes. A larger item still arrives, when a pull waits for it."""
+    max_value_bytes: int = 32 << 20
+    """One encoded item, result or set of arguments. Anything larger should be a stream."""
+    max_buffered_bytes: int = 256 << 20
+    """All unread input of one connection."""
+    max_depth: int = 64
+    """How deep containers nest in one value."""
+    max_elements: int = 1_000_000
+    """Elements in one value. A decoded element is far larger than its one byte on the wire."""
+    max_streams: int = 16384
+    """Streams open at once on one connection, in each direction."""
+    max_calls: int = 16384
+    """Calls open at once on one connection."""
+    max_idle_sessions: int = 10_000
+    """Sessions that stay loaded with no call running. Past it, the one that has been idle longest is unloaded."""
+    heartbeat: float = 15.0
+    """A peer that is silent for two of these is disconnected. Shorter than proxies' usual idle timeouts."""
+    stall_timeout: float = 60.0
+    """How long a turn may lack demand while other calls wait for its session."""
+    queue_timeout: float = 300.0
+    """How long a call waits for its turn."""
+    shutdown_grace: float = 5.0
+    """How long running calls may go on once the server stops. Inside a container runtime's usual ten seconds."""
+    reconnect_for: float = 60.0
+    """How long a durable call tries to get its connection back."""
+    resume_window: float = 3600.0
+    """How long a durable call is kept while nobody reads it, and after its end."""
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if field.type is int:
+                if type(value) is not int or not 0 < value < 1 << 48:
+                    raise ValueError(f"Limits.{field.name} must be a whole number from 1 to 2**48, not {value!r}")
+            elif type(value) not in (int, float) or not 0 <= value < math.inf:
+                raise ValueError(f"Limits.{field.name} must be a finite number of seconds, not {value!r}")
+        if self.heartbeat == 0:
+            raise ValueError("Limits.heartbeat must be more than 0 seconds")
+        if self.max_depth > _DEEPEST:
+            raise ValueError(f"Limits.max_depth must be at most {_DEEPEST}, not {self.max_depth}")
+
+
+DEFAULT_LIMITS = Limits()
