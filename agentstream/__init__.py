@@ -21,20 +21,26 @@ if TYPE_CHECKING:
         StreamMoved,
     )
     from agentstream.limits import Limits
+    from agentstream.streams import END, AgentStream, End, Outcome, StreamWriter
 
 __all__ = [
+    "END",
+    "AgentStream",
     "AgentStreamError",
     "CommandError",
     "Disconnected",
+    "End",
     "ErrorCode",
     "InvalidValue",
     "InvocationFailed",
     "Limits",
+    "Outcome",
     "ProducerFailed",
     "SchemaError",
     "StreamBusy",
     "StreamClosed",
     "StreamMoved",
+    "StreamWriter",
 ]
 
 # Lowest layer first, so that a name loads no more than it needs.

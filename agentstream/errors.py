@@ -26,6 +26,7 @@ class AgentStreamError(Exception):
 
     code: ErrorCode
     message: str
+    _unexpected: BaseException | None = None  # What users' code raised, when its text must not reach a peer.
 
     def __init__(self, message: str, code: ErrorCode | None = None) -> None:
         super().__init__(message)

@@ -1,0 +1,38 @@
+"""`AgentStream`, and the parts that the layers above build streams from."""
+
+from agentstream.streams._channel import StreamWriter
+from agentstream.streams._discard import discard
+from agentstream.streams._endings import END, End, Outcome, is_interruption, producer_failure, relayed, sole_cause
+from agentstream.streams._job import GRACE, Job
+from agentstream.streams._loop import SLICE, AsyncioLoop, Loop, Timer, Waiter, current_loop, wake
+from agentstream.streams._source import FEEDS, NO_SINK, Sink, Source
+from agentstream.streams._stream import AgentStream, check_movable, deferred, move
+
+__all__ = [
+    "END",
+    "FEEDS",
+    "GRACE",
+    "NO_SINK",
+    "SLICE",
+    "AgentStream",
+    "AsyncioLoop",
+    "End",
+    "Job",
+    "Loop",
+    "Outcome",
+    "Sink",
+    "Source",
+    "StreamWriter",
+    "Timer",
+    "Waiter",
+    "check_movable",
+    "current_loop",
+    "deferred",
+    "discard",
+    "is_interruption",
+    "move",
+    "producer_failure",
+    "relayed",
+    "sole_cause",
+    "wake",
+]

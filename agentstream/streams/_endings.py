@@ -1,0 +1,87 @@
+"""How a stream ends: the five outcomes, and the errors that stand for them."""
+
+import asyncio
+import enum
+import sys
+from typing import Final
+
+from agentstream.errors import (
+    AgentStreamError,
+    Disconnected,
+    ErrorCode,
+    InvocationFailed,
+    ProducerFailed,
+    StreamClosed,
+)
+
+
+class End(enum.Enum):
+    """The type of `END`."""
+
+    END = enum.auto()
+
+    def __repr__(self) -> str:
+        return "END"
+
+
+END: Final = End.END
+"""What `pull` gives once the producer has finished. It is not None, because None is a legal item."""
+
+
+class Outcome(enum.Enum):
+    """The five ways in which a stream ends."""
+
+    ENDED = "ended"
+    CLOSED = "closed"
+    DISCONNECTED = "disconnected"
+    PRODUCER_FAILED = "producer-failed"
+    INVOCATION_FAILED = "invocation-failed"
+
+
+def outcome_of(error: AgentStreamError | None) -> Outcome:
+    match error:
+        case None:
+            return Outcome.ENDED
+        case StreamClosed():
+            return Outcome.CLOSED
+        case Disconnected():
+            return Outcome.DISCONNECTED
+        case InvocationFailed():
+            return Outcome.INVOCATION_FAILED
+    return Outcome.PRODUCER_FAILED
+
+
+def sole_cause(raised: BaseException) -> BaseException:
+    """Takes an exception out of the groups that task groups have put around it alone."""
+    while isinstance(raised, BaseExceptionGroup) and len(raised.exceptions) == 1:
+        raised = raised.exceptions[0]
+    return raised
+
+
+def relayed(error: Disconnected) -> InvocationFailed:
+    """What a relay's reader gets when the relay loses its upstream. The reader's own connection is fine."""
+    failure = InvocationFailed(f"an upstream connection was lost: {error.message}", ErrorCode.UNAVAILABLE)
+    failure.__cause__ = error
+    return failure
+
+
+def producer_failure(raised: BaseException) -> AgentStreamError:
+    """The error that a reader gets when a producer raises this."""
+    cause = sole_cause(raised)
+    if isinstance(cause, InvocationFailed | ProducerFailed):
+        return cause
+    if isinstance(cause, Disconnected):
+        return relayed(cause)
+    failure = ProducerFailed(f"the stream's producer raised {cause!r}")
+    failure.__cause__ = failure._unexpected = cause
+    return failure
+
+
+def is_interruption(raised: BaseException) -> bool:
+    """Whether this holds nothing but cancellations and GeneratorExit, as a clean close does."""
+    kinds: tuple[type[BaseException], ...] = (GeneratorExit, asyncio.CancelledError)
+    if (trio := sys.modules.get("trio")) is not None:
+        kinds += (trio.Cancelled,)
+    if isinstance(raised, BaseExceptionGroup):
+        return raised.split(kinds)[1] is None
+    return isinstance(raised, kinds)

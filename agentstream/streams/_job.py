@@ -1,0 +1,66 @@
+"""A task that runs users' code, and that can be stopped without cutting its clean-up short."""
+
+import logging
+from collections.abc import Awaitable, Callable
+from contextvars import Context
+
+from agentstream.streams._loop import Loop, Timer
+
+log = logging.getLogger("agentstream")
+
+GRACE = 5.0
+"""Seconds that clean-up may take."""
+_LAST_CHANCE = 0.05
+
+
+class Job:
+    """Runs `body` to its end, then calls `done`, once.
+
+    `body` always starts, even after `stop`, so that it can release what it was given. It handles its own exceptions.
+    A body that outlasts the grace period and a second cancel is left behind, and counts as done.
+    """
+
+    __slots__ = ("_body", "_done", "_loop", "_started", "_task", "_timer", "stopping")
+
+    def __init__(
+        self, loop: Loop, body: Callable[[], Awaitable[None]], done: Callable[[], None], context: Context
+    ) -> None:
+        self._loop = loop
+        self._body = body
+        self._done: Callable[[], None] | None = done
+        self._timer: Timer | None = None
+        self._started = self.stopping = False
+        self._task = loop.spawn(self._run, context)
+        loop.tasks.add(self._task)
+
+    def stop(self, what: str, *, cancel: bool = True) -> None:
+        """Starts the grace period, and cancels the body if it is running. `what` names it in the log."""
+        if self.stopping or self._done is None:
+            return
+        self.stopping = True
+        loop = self._loop
+        self._timer = loop.later(GRACE, lambda: self._overdue(what))
+        if cancel and self._started and self._task not in loop.failing:
+            loop.cancel(self._task, final=False)
+
+    async def _run(self) -> None:
+        self._started = True
+        try:
+            await self._body()
+        finally:
+            self._loop.tasks.discard(self._task)
+            self._task = None
+            self._finish()
+
+    def _overdue(self, what: str) -> None:
+        log.warning("%s did not finish its clean-up in %g s, and is cancelled", what, GRACE)
+        self._loop.cancel(self._task, final=True)
+        self._timer = self._loop.later(_LAST_CHANCE, self._finish)
+
+    def _finish(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        done, self._done = self._done, None
+        if done is not None:
+            del self._body
+            done()
