@@ -1,0 +1,186 @@
+"""A type's converters, joined to CBOR and to the limits. This is the hot path, so each is a closure."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, Final, TypeAlias
+
+from agentstream.errors import InvalidValue
+from agentstream.limits import Limits
+from agentstream.schema._cbor import malformed, measure, read_fast, read_measured, split_byte_strings
+from agentstream.schema._decode import Readers, all_fit
+from agentstream.schema._encode import Walk, Writers
+from agentstream.schema._hints import type_of
+from agentstream.schema._misfit import Misfit, past_limit, too_deep_for_python
+from agentstream.schema._nodes import JSON, STR, EnumType, LiteralType, Node, Scalar, has_streams
+from agentstream.schema._scalars import TEXT_HEADS, Read, Write
+from agentstream.streams import AgentStream
+
+Found: TypeAlias = "list[tuple[AgentStream[Any], Codec]]"
+Claim: TypeAlias = "Callable[[int, Codec], AgentStream[Any]]"
+
+_NO_STREAMS: Final[dict[int, Any]] = {}
+_LARGE_ITEM: Final = 2048  # bytes; from about here, slicing in Python beats two copies in C
+
+
+class Codec:
+    """Turns values of one type into bytes and back. Every misfit is an `InvalidValue` whose path starts at `label`."""
+
+    __slots__ = ("decode", "decode_batch", "encode", "has_streams", "label", "read", "type")
+
+    type: Node
+    label: str
+    has_streams: bool
+    encode: "Callable[[object, Found | None], bytes]"
+    """Checks the whole value and moves nothing. Only if it fits are its streams added to the list."""
+    decode: "Callable[[bytes, Claim | None], Any]"
+    """Calls `claim(index, item_codec)` for each stream. The caller closes those streams if this raises."""
+    decode_batch: Callable[[bytes, int], tuple[list[Any], InvalidValue | None]]
+    """Reads exactly `count` items that hold no stream. Gives those before the first bad one, and its error."""
+    read: Read
+    """The half of `decode` that follows CBOR."""
+
+    def __repr__(self) -> str:
+        return f"<Codec {self.label}>"
+
+
+def codec_for(hint: object, label: str, limits: Limits) -> Codec:
+    """The codec for a type hint or a node. Raises `SchemaError` if the type is not supported."""
+    try:
+        hash(hint)
+    except TypeError:
+        return compile_codec(type_of(hint, label), label, limits)
+    # Equal nodes may differ in their Python classes, so a node is known by its identity.
+    return _cached(hint, id(hint) if isinstance(hint, Node) else 0, label, limits)
+
+
+@functools.lru_cache(maxsize=1024)
+def _cached(hint: object, identity: int, label: str, limits: Limits) -> Codec:
+    return compile_codec(type_of(hint, label), label, limits)
+
+
+def compile_codec(node: Node, label: str, limits: Limits) -> Codec:
+    def make(node: Node, label: str) -> Codec:
+        codec = Codec()
+        codec.type, codec.label, codec.has_streams = node, label, has_streams(node)
+        codec.read = readers.reader(node, label)
+        codec.encode = _encoder(codec, writers.writer(node, label), limits)
+        codec.decode = _decoder(codec, limits)
+        codec.decode_batch = _batch_decoder(codec, limits)
+        return codec
+
+    def item_codec(node: Node, label: str) -> Codec:
+        key = id(node), label
+        if key not in items:
+            items[key] = make(node, label)
+        return items[key]
+
+    items: dict[tuple[int, str], Codec] = {}
+    writers, readers = Writers(limits, item_codec), Readers(item_codec)
+    return make(node, label)
+
+
+def _encoder(codec: Codec, write: Write, limits: Limits) -> "Callable[[object, Found | None], bytes]":
+    node, label, with_streams = codec.type, codec.label, codec.has_streams
+    max_bytes, max_elements = limits.max_value_bytes, limits.max_elements
+
+    def encode_scalar(value: object, found: object = None) -> bytes:
+        try:
+            data = write(value, None, 0)
+        except Misfit as misfit:
+            raise misfit.error(label) from None
+        if len(data) > max_bytes:
+            raise past_limit(limits, "max_value_bytes").error(label)
+        return data
+
+    def encode_str(value: Any, found: object = None) -> bytes:
+        try:
+            data = str.encode(value)
+            return TEXT_HEADS[len(data)] + data if len(data) < 256 else encode_scalar(value)
+        except (TypeError, UnicodeEncodeError):
+            pass
+        return encode_scalar(value)
+
+    def encode(value: object, found: "Found | None" = None) -> bytes:
+        walk = Walk()
+        walk.room = max_elements
+        walk.wasted = 0
+        if with_streams:
+            walk.streams = {}
+            walk.first_index = len(found) if found else 0
+        else:
+            walk.streams = _NO_STREAMS
+        try:
+            data = write(value, walk, 0)
+        except Misfit as misfit:
+            raise misfit.error(label) from None
+        except RecursionError:
+            raise too_deep_for_python().error(label) from None
+        if len(data) > max_bytes:
+            raise past_limit(limits, "max_value_bytes").error(label)
+        if walk.streams:
+            if found is None:
+                raise InvalidValue(f"{label}: a stream cannot be sent here")
+            found += walk.streams.values()
+        return data
+
+    if node == STR and max_bytes >= 258:
+        return encode_str
+    return encode_scalar if isinstance(node, Scalar | EnumType | LiteralType) and node != JSON else encode
+
+
+def _decoder(codec: Codec, limits: Limits) -> "Callable[[bytes, Claim | None], Any]":
+    read, label, max_depth, max_bytes = codec.read, codec.label, limits.max_depth, limits.max_value_bytes
+    surely_small = min(max_bytes, limits.max_elements)  # an element takes at least a byte
+    is_bytes = codec.type.kind == "bytes"
+
+    def decode(payload: bytes, claim: "Claim | None" = None) -> Any:
+        size = len(payload)
+        try:
+            if is_bytes and size <= max_bytes and (items := split_byte_strings(payload, 1)):
+                return items[0]
+            if size <= surely_small and (items := read_fast(payload, 1, max_depth)):
+                return read(items[0], claim)
+            if size > max_bytes:
+                raise past_limit(limits, "max_value_bytes")
+            if measure(payload, 0, limits) < size:
+                raise malformed("bytes follow its end")
+            return read(read_measured(payload), claim)
+        except Misfit as misfit:
+            raise misfit.error(label) from misfit.__cause__
+        except RecursionError:
+            raise too_deep_for_python().error(label) from None
+
+    return decode
+
+
+def _batch_decoder(codec: Codec, limits: Limits) -> Callable[[bytes, int], tuple[list[Any], InvalidValue | None]]:
+    read, label, max_depth, max_bytes = codec.read, codec.label, limits.max_depth, limits.max_value_bytes
+    surely_small = min(max_bytes, limits.max_elements)
+    fit, is_bytes = all_fit(codec.type), codec.type.kind == "bytes"
+
+    def decode_batch(payload: bytes, count: int) -> tuple[list[Any], InvalidValue | None]:
+        size = len(payload)
+        values: list[Any] = []
+        try:
+            if is_bytes and count * _LARGE_ITEM <= size <= max_bytes and (items := split_byte_strings(payload, count)):
+                return items, None
+            if 0 < count <= size <= surely_small and (items := read_fast(payload, count, max_depth)):
+                if fit is not None and fit(items):
+                    return items, None
+                for item in items:
+                    values.append(read(item, None))
+                return values, None
+            start = 0
+            for _ in range(count):
+                end = measure(payload, start, limits)
+                values.append(read(read_measured(payload[start:end]), None))
+                start = end
+            if start < size:
+                raise malformed("bytes follow the last item of its batch")
+        except Misfit as misfit:
+            return values, misfit.error(label)
+        except RecursionError:
+            return values, too_deep_for_python().error(label)
+        return values, None
+
+    return decode_batch

@@ -1,0 +1,220 @@
+"""The decorators that define agents.
+
+A decorated method behaves locally as it does remotely: a command is awaited, and a stream method gives an
+`AgentStream` at once. So the host calls it like anyone else.
+"""
+
+import functools
+import inspect
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Coroutine
+from dataclasses import replace
+from typing import Any, ParamSpec, Self, TypeAlias, TypeVar, get_args, overload
+
+from agentstream.errors import InvalidValue, SchemaError
+from agentstream.schema._definitions import (
+    DECLARATION,
+    HANDLER,
+    Declaration,
+    Handler,
+    check_early,
+    definition_of,
+    function_scope,
+    is_agent,
+    is_effect,
+    returned,
+)
+from agentstream.schema._hints import Site
+from agentstream.schema._markers import AgentEffect
+from agentstream.schema._model import AgentKind
+from agentstream.schema._nodes import MISSING, name_fault
+from agentstream.schema._scope import Locals
+from agentstream.streams import AgentStream, deferred
+
+T = TypeVar("T")
+P = ParamSpec("P")
+C = TypeVar("C", bound=type)
+
+_Answer: TypeAlias = Awaitable[AgentEffect[T]] | AgentEffect[T]
+_Items: TypeAlias = AsyncIterator[T] | Awaitable[AsyncIterator[T]] | _Answer[T]
+
+
+@overload
+def agent(cls: C, /) -> C: ...
+@overload
+def agent(name: str | None = None, /, *, concurrent: bool = False) -> Callable[[C], C]: ...
+def agent(target: Any = None, /, *, concurrent: bool = False) -> Any:
+    """Makes a class an agent. Its constructor's arguments identify a session, and its public methods are remote.
+
+    With `concurrent=True`, no method waits for a turn.
+    """
+    return _declare("agent", target, concurrent)
+
+
+@overload
+def entity(cls: C, /) -> C: ...
+@overload
+def entity(name: str | None = None, /) -> Callable[[C], C]: ...
+def entity(target: Any = None, /) -> Any:
+    """Makes a class an entity: stored state with commands, and no streams."""
+    return _declare("entity", target, False)
+
+
+@overload
+def workflow(cls: C, /) -> C: ...
+@overload
+def workflow(name: str | None = None, /) -> Callable[[C], C]: ...
+def workflow(target: Any = None, /) -> Any:
+    """Makes a class a workflow: its methods are durable, and run again after a crash. It has no streams."""
+    return _declare("workflow", target, False)
+
+
+def _checked_name(decorator: str, name: Any) -> str | None:
+    if name is not None and (fault := name_fault(name)):
+        raise SchemaError(f"the name given to @{decorator} {fault}")
+    return name  # type: ignore[no-any-return]
+
+
+def _declare(kind: AgentKind, target: object, concurrent: bool) -> Any:
+    def decorate(cls: object) -> type:
+        if not isinstance(cls, type):
+            raise SchemaError(f"@{kind} goes on a class, not on {getattr(cls, '__name__', type(cls).__name__)}")
+        declaration = Declaration(name or cls.__name__, kind, concurrent, Locals(cls))
+        base: Declaration | None = getattr(cls, DECLARATION, None)
+        if base is not None and name in (None, base.name):
+            if base.kind != kind:
+                raise SchemaError(f"{cls.__name__} implements {base.name}, which has @{base.kind}. Remove @{kind}")
+            declaration = replace(declaration, name=base.name, concurrent=concurrent or base.concurrent)
+        setattr(cls, DECLARATION, declaration)
+        check_early(cls)
+        return cls
+
+    name = None if callable(target) else _checked_name(kind, target)
+    return decorate(target) if callable(target) else decorate
+
+
+class _Command:
+    """`@command` or `@command("ask")`: a method that answers once.
+
+    `concurrent=True` takes no turn. `hold=True` keeps the turn until the streams that it returned are over.
+    """
+
+    def __init__(self, handler: Handler) -> None:
+        self._handler = handler
+
+    @overload
+    def __call__(self, name: str | None = None, /, *, concurrent: bool = False, hold: bool = False) -> Self: ...
+    @overload
+    def __call__(self, fn: Callable[P, _Answer[T]], /) -> Callable[P, Coroutine[Any, Any, T]]: ...
+    @overload
+    def __call__(self, fn: Callable[P, Awaitable[T]], /) -> Callable[P, Coroutine[Any, Any, T]]: ...
+    @overload
+    def __call__(self, fn: Callable[P, T], /) -> Callable[P, Coroutine[Any, Any, T]]: ...
+    def __call__(self, target: Any = None, /, *, concurrent: bool = False, hold: bool = False) -> Any:
+        if target is None or isinstance(target, str):
+            if concurrent and hold:
+                raise SchemaError("@command: concurrent=True takes no turn, so hold=True has none to hold. Remove one")
+            return type(self)(Handler("call", _checked_name("command", target), concurrent, hold))
+        function, handler = _checked_function("command", target), replace(self._handler)
+        if inspect.isasyncgenfunction(function) or inspect.isgeneratorfunction(function):
+            raise SchemaError(
+                f"{_place(function)}: a @command answers once, and this yields. Use @stream on an `async def`"
+            )
+        if inspect.iscoroutinefunction(function) and not _may_return_effect(function):
+            setattr(function, HANDLER, handler)
+            return function
+
+        @functools.wraps(function)
+        async def answer(*args: Any, **kwargs: Any) -> object:
+            result = function(*args, **kwargs)
+            if inspect.isawaitable(result):
+                result = await result
+            if isinstance(result, AgentEffect):
+                return await result._answer(_effect_hint(handler, function, args))
+            return result
+
+        setattr(answer, HANDLER, handler)
+        return answer
+
+
+class _Stream:
+    """`@stream` or `@stream("chat")`: a method that answers many times. It is not awaited.
+
+    It starts at the first pull. `concurrent=True` takes no turn.
+    """
+
+    def __init__(self, handler: Handler) -> None:
+        self._handler = handler
+
+    @overload
+    def __call__(self, name: str | None = None, /, *, concurrent: bool = False) -> Self: ...
+    @overload
+    def __call__(self, fn: Callable[P, _Items[T]], /) -> Callable[P, AgentStream[T]]: ...
+    def __call__(self, target: Any = None, /, *, concurrent: bool = False) -> Any:
+        if target is None or isinstance(target, str):
+            return type(self)(Handler("stream", _checked_name("stream", target), concurrent))
+        function, handler = _checked_function("stream", target), replace(self._handler)
+        if inspect.isgeneratorfunction(function):
+            raise SchemaError(f"{_place(function)}: a @stream method that yields must be `async def`. Add `async`")
+
+        def generate(*args: Any, **kwargs: Any) -> AgentStream[Any]:
+            return AgentStream.of(function(*args, **kwargs))
+
+        def defer(*args: Any, **kwargs: Any) -> AgentStream[Any]:
+            async def start() -> Any:
+                source = function(*args, **kwargs)
+                if inspect.isawaitable(source):
+                    source = await source
+                if isinstance(source, AgentEffect):
+                    return source._items(_effect_hint(handler, function, args))
+                if not isinstance(source, AsyncIterable):
+                    raise InvalidValue(
+                        f"{_place(function)}: a @stream method gives an async iterator, an AgentStream or an effect, "
+                        f"not {type(source).__name__}"
+                    )
+                return source if isinstance(source, AgentStream) else aiter(source)
+
+            return deferred(start, ())
+
+        wrapper = functools.wraps(function)(generate if inspect.isasyncgenfunction(function) else defer)
+        setattr(wrapper, HANDLER, handler)
+        return wrapper
+
+
+command = _Command(Handler("call"))
+stream = _Stream(Handler("stream"))
+
+
+def _place(function: Callable[..., object]) -> str:
+    return function.__qualname__.rpartition("<locals>.")[2]
+
+
+def _checked_function(decorator: str, target: object) -> Callable[..., Any]:
+    if not inspect.isfunction(target):
+        raise SchemaError(f"@{decorator} goes on a method, or takes a name, and got a {type(target).__name__}")
+    if hasattr(target, HANDLER):
+        raise SchemaError(f"{_place(target)}: a method takes one of @command and @stream, once. Remove one")
+    return target
+
+
+def _returned(function: Callable[..., object]) -> object:
+    return returned(function, Site(_place(function), function_scope(function, None)))[0]
+
+
+def _may_return_effect(function: Callable[..., object]) -> bool:
+    if "<locals>" in function.__qualname__ and isinstance(function.__annotations__.get("return"), str):
+        return True  # the name may mean something else in the enclosing function
+    try:
+        return is_effect(_returned(function))
+    except SchemaError:  # a forward reference, or a mistake that the class's decorator will report
+        return True
+
+
+def _effect_hint(handler: Handler, function: Callable[..., object], args: tuple[object, ...]) -> object:
+    if handler.effect_hint is MISSING and args and is_agent(type(args[0])):
+        definition_of(type(args[0]))  # which sets it
+    if handler.effect_hint is MISSING:
+        hint = _returned(function)
+        if not is_effect(hint) or not get_args(hint):
+            raise SchemaError(f"{_place(function)}: it returned an effect, so its return hint must be AgentEffect[T]")
+        handler.effect_hint = get_args(hint)[0]
+    return handler.effect_hint

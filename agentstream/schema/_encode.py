@@ -1,0 +1,440 @@
+"""Compiles a type into one function that checks a Python value and gives its bytes.
+
+The bytes are put together here and not by cbor2: checking already visits every element, and a second pass over a
+plain copy costs more than joining the pieces.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Set as AbstractSet
+from itertools import repeat
+from typing import Any, Final
+
+from agentstream.errors import ErrorCode
+from agentstream.limits import Limits
+from agentstream.schema._cbor import ARRAY, MAP, STREAM_TAG, TAG, UNSIGNED, head, short_heads, text
+from agentstream.schema._decode import Tagged
+from agentstream.schema._hints import attributes_by_wire_name
+from agentstream.schema._markers import Err, Ok
+from agentstream.schema._misfit import Misfit, best_of, brief, expected, past_limit, unknown_name
+from agentstream.schema._nodes import (
+    JSON,
+    MISSING,
+    STR,
+    AliasType,
+    DictType,
+    EnumType,
+    ListType,
+    LiteralType,
+    Node,
+    OptionalType,
+    RecordType,
+    ResultType,
+    Scalar,
+    SetType,
+    StreamType,
+    TupleType,
+    UnionType,
+    rank,
+    type_text,
+    unhashable_part,
+)
+from agentstream.schema._scalars import CLASSES, WRITERS, Write, choice_writer, write_str
+from agentstream.streams import AgentStream, check_movable
+
+_MAP_HEADS: Final = short_heads(MAP)
+_STREAM_HEAD: Final = head(TAG, STREAM_TAG)
+_PAIR: Final = head(ARRAY, 2)
+_OK: Final = _PAIR + text("ok")
+_ERR: Final = _PAIR + text("err")
+
+
+class Walk:
+    """The state of one encoding. Its maker sets the attributes, which is faster than an `__init__`."""
+
+    __slots__ = ("first_index", "room", "streams", "wasted")
+
+    room: int
+    """Elements still allowed."""
+    wasted: int
+    """Elements written for union members that turned out not to fit."""
+    streams: dict[int, tuple[AgentStream[Any], Any]]
+    """By the stream's id, in the order written, each with its item codec."""
+    first_index: int
+
+
+class Writers:
+    """The writers for one set of limits. `where` names a place in a type, for the errors of a stream found there."""
+
+    def __init__(self, limits: Limits, item_codec: Callable[[Node, str], object]) -> None:
+        self._limits = limits
+        self._item_codec = item_codec
+        self._named: dict[int, Write] = {}
+
+    def writer(self, node: Node, where: str) -> Write:
+        match node:
+            case Scalar("json") | RecordType() | AliasType():
+                key = id(JSON if isinstance(node, Scalar) else node)
+                if key not in self._named:
+                    self._named[key] = self._recursive(node)
+                return self._named[key]
+            case Scalar():
+                return WRITERS[node.kind]
+            case LiteralType() | EnumType():
+                return choice_writer(node)
+            case ListType():
+                return self._list(node, where)
+            case SetType():
+                return self._set(node, where)
+            case TupleType():
+                return self._tuple(node, where)
+            case DictType():
+                return self._map(node, where) if node.key == STR else self._pairs(node, where)
+            case OptionalType():
+                inner = self.writer(node.value, where)
+                return lambda value, walk, depth: b"\xf6" if value is None else inner(value, walk, depth)
+            case UnionType():
+                return self._union(node, where)
+            case ResultType():
+                return self._result(node, where)
+            case StreamType():
+                return self._stream(node, where)
+
+    def _recursive(self, node: Scalar | RecordType | AliasType) -> Write:
+        """These compile their insides at first use, so a type may hold itself and a long chain needs no stack."""
+        if isinstance(node, RecordType):
+            return self._dict_record(node) if node.cls is None else self._object_record(node, node.cls)
+        inner: Write | None = None
+
+        def write(value: object, walk: Walk, depth: int) -> bytes:
+            nonlocal inner
+            if inner is None:
+                inner = self.writer(node.type, node.name) if isinstance(node, AliasType) else self._json()
+            return inner(value, walk, depth)
+
+        return write
+
+    def _enter(self, walk: Walk, depth: int, elements: int) -> None:
+        walk.room -= elements
+        if depth >= self._limits.max_depth:
+            raise past_limit(self._limits, "max_depth")
+        if walk.room < 0:
+            raise past_limit(self._limits, "max_elements")
+
+    def _array(self, items: Any, writers: Iterable[Write], walk: Walk, depth: int) -> list[bytes]:
+        self._enter(walk, depth, len(items))
+        depth += 1
+        parts = [head(ARRAY, len(items))]
+        room = self._limits.max_value_bytes
+        try:
+            for item, write in zip(items, writers):  # noqa: B905 (a keyword makes zip slower)
+                part = write(item, walk, depth)
+                # Checked as it grows: a list may refer to one large string a million times.
+                room -= len(part)
+                if room < 0:
+                    raise past_limit(self._limits, "max_value_bytes")
+                parts.append(part)
+        except Misfit as misfit:
+            raise misfit.at_index(len(parts) - 1) from misfit.__cause__
+        return parts
+
+    def _list(self, node: ListType, where: str) -> Write:
+        writers, takes, array = repeat(self.writer(node.item, f"{where}[*]")), node.takes, self._array
+
+        def write(value: object, walk: Walk, depth: int) -> bytes:
+            if not isinstance(value, takes):
+                raise expected(takes[0].__name__, value)
+            return b"".join(array(value, writers, walk, depth))
+
+        return write
+
+    def _set(self, node: SetType, where: str) -> Write:
+        writers = repeat(self.writer(node.item, where))
+        takes = (AbstractSet, list, tuple) if node.loose else AbstractSet
+
+        def write(value: object, walk: Walk, depth: int) -> bytes:
+            if not isinstance(value, takes):
+                raise expected("set", value)
+            start, *parts = self._array(value, writers, walk, depth)
+            if node.loose and len(set(parts)) < len(parts):
+                raise Misfit("an element of the set is repeated")
+            return start + b"".join(sorted(parts))  # so that equal sets give equal bytes in every process
+
+        return write
+
+    def _tuple(self, node: TupleType, where: str) -> Write:
+        writers = [self.writer(item, f"{where}[{index}]") for index, item in enumerate(node.items)]
+        takes = (tuple, list) if node.loose else tuple
+
+        def write(value: Any, walk: Walk, depth: int) -> bytes:
+            if not isinstance(value, takes):
+                raise expected("tuple", value)
+            if len(value) != len(writers):
+                raise Misfit(f"expected a tuple of {len(writers)}, got one of {len(value)}")
+            return b"".join(self._array(value, writers, walk, depth))
+
+        return write
+
+    def _map(self, node: DictType, where: str) -> Write:
+        write_item = self.writer(node.value, f"{where}[*]")
+
+        def write(value: object, walk: Walk, depth: int) -> bytes:
+            if not isinstance(value, (dict, Mapping)):
+                raise expected("dict", value)
+            self._enter(walk, depth, len(value))
+            depth += 1
+            parts = [head(MAP, len(value))]
+            room = self._limits.max_value_bytes
+            for key, item in value.items():
+                try:
+                    start = write_str(key, walk, depth)
+                except Misfit as misfit:
+                    raise misfit.at(f"[key {brief(key)}]") from None
+                try:
+                    part = write_item(item, walk, depth)
+                except Misfit as misfit:
+                    raise misfit.at_key(key) from misfit.__cause__
+                room -= len(start) + len(part)
+                if room < 0:
+                    raise past_limit(self._limits, "max_value_bytes")
+                parts += start, part
+            return b"".join(parts)
+
+        return write
+
+    def _pairs(self, node: DictType, where: str) -> Write:
+        write_key, write_item = self.writer(node.key, where), self.writer(node.value, f"{where}[*]")
+        takes_pairs = node.loose and unhashable_part(node.key) is not None
+
+        def write(value: Any, walk: Walk, depth: int) -> bytes:
+            if isinstance(value, Mapping):
+                value = value.items()
+            elif not (
+                takes_pairs
+                and isinstance(value, list)
+                and all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in value)
+            ):
+                raise expected("dict", value)
+            self._enter(walk, depth, len(value))
+            parts = [head(ARRAY, len(value))]
+            room = self._limits.max_value_bytes
+            for key, item in value:
+                self._enter(walk, depth + 1, 2)
+                try:
+                    start = _PAIR + write_key(key, walk, depth + 2)
+                except Misfit as misfit:
+                    raise misfit.at(f"[key {brief(key)}]") from None
+                try:
+                    part = write_item(item, walk, depth + 2)
+                except Misfit as misfit:
+                    raise misfit.at_key(key) from misfit.__cause__
+                room -= len(start) + len(part)
+                if room < 0:
+                    raise past_limit(self._limits, "max_value_bytes")
+                parts += start, part
+            return b"".join(parts)
+
+        return write
+
+    def _json(self) -> Write:
+        write_list, write_dict = self._list(ListType(JSON, takes=(list,)), ""), self._map(DictType(STR, JSON), "")
+        by_class: dict[type, Write] = {CLASSES[kind]: WRITERS[kind] for kind in ("str", "bool", "int", "float", "null")}
+        by_class |= {list: write_list, dict: write_dict}
+
+        def write(value: object, walk: Walk, depth: int) -> bytes:
+            if isinstance(value, float) and not math.isfinite(value):
+                raise Misfit(f"JSON has no {value}")
+            for cls in type(value).__mro__:
+                if cls in by_class:
+                    return by_class[cls](value, walk, depth)
+            raise expected("a JSON value", value)
+
+        return write
+
+    def _result(self, node: ResultType, where: str) -> Write:
+        write_ok, write_err = self.writer(node.ok, f"{where}.value"), self.writer(node.err, f"{where}.error")
+
+        def write(value: object, walk: Walk, depth: int) -> bytes:
+            if type(value) is Ok:
+                start, inner, write_inner, name = _OK, value.value, write_ok, "value"
+            elif type(value) is Err:
+                start, inner, write_inner, name = _ERR, value.error, write_err, "error"
+            else:
+                raise expected("Ok or Err", value)
+            self._enter(walk, depth, 2)
+            try:
+                return start + write_inner(inner, walk, depth + 1)
+            except Misfit as misfit:
+                raise misfit.at_field(name) from misfit.__cause__
+
+        return write
+
+    def _union(self, node: UnionType, where: str) -> Write:
+        members = {each.tag: (_PAIR + text(each.tag), self.writer(each.type, where)) for each in node.members}
+        orders: dict[type, list[tuple[bytes, Write]]] = {}
+        wanted = type_text(node)
+
+        def write(value: Any, walk: Walk, depth: int) -> bytes:
+            self._enter(walk, depth, 2)
+            cls = type(value)
+            if cls is Tagged and value.tag in members:
+                order = [members[value.tag]]
+            elif node.loose and cls is dict and value.keys() == {"$type", "value"}:
+                if type(value["$type"]) is not str or value["$type"] not in members:
+                    raise unknown_name("member", value["$type"], members)
+                order, value = [members[value["$type"]]], value["value"]
+            elif (order := orders.get(cls, [])) == []:
+                ranked = sorted(node.members, key=lambda each: (_distance(each.type, cls), rank(each.type)))
+                order = orders[cls] = [members[each.tag] for each in ranked]
+            room, streams = walk.room, len(walk.streams)
+            failures = []
+            for start, write_member in order:
+                try:
+                    return start + write_member(value, walk, depth + 1)
+                except Misfit as misfit:
+                    if misfit.code is ErrorCode.LIMIT_EXCEEDED:
+                        raise
+                    failures.append(misfit)
+                # Unions inside unions could otherwise retry for a time that doubles with each level.
+                walk.wasted += room - walk.room
+                if walk.wasted > 4 * self._limits.max_elements:
+                    raise past_limit(self._limits, "max_elements")
+                walk.room = room
+                while len(walk.streams) > streams:
+                    walk.streams.popitem()
+            raise best_of(failures, wanted, value)
+
+        return write
+
+    def _stream(self, node: StreamType, where: str) -> Write:
+        codec = self._item_codec(node.item, f"{where}[*]")
+
+        def write(value: object, walk: Walk, depth: int) -> bytes:
+            if not isinstance(value, AgentStream):
+                misfit = expected("AgentStream", value)
+                if isinstance(value, list | tuple) or hasattr(value, "__next__") or hasattr(value, "__aiter__"):
+                    misfit.reason += "; wrap it in AgentStream.of(...)"
+                raise misfit
+            check_movable(value)
+            if id(value) in walk.streams:
+                raise Misfit("the same stream appears twice in this value, and a stream has one owner")
+            index = walk.first_index + len(walk.streams)
+            walk.streams[id(value)] = value, codec
+            return _STREAM_HEAD + head(UNSIGNED, index)
+
+        return write
+
+    def _plan(self, node: RecordType) -> list[tuple[str, bytes, Write]]:
+        return [
+            (each.attr, text(each.name), self.writer(each.type, f"{node.name}.{each.name}")) for each in node.fields
+        ]
+
+    def _object_record(self, node: RecordType, cls: type) -> Write:
+        plan: list[tuple[str, bytes, Write]] | None = None
+        count, limits = len(node.fields), self._limits
+        start, max_depth, max_bytes = head(MAP, count), limits.max_depth, limits.max_value_bytes
+
+        def write(value: object, walk: Walk, depth: int) -> bytes:
+            nonlocal plan
+            if type(value) is not cls and not isinstance(value, cls):
+                raise expected(node.name, value)
+            if plan is None:
+                plan = self._plan(node)
+            walk.room -= count
+            if depth >= max_depth or walk.room < 0:
+                self._enter(walk, depth, 0)
+            depth += 1
+            parts = [start]
+            try:
+                for attr, key, write_field in plan:
+                    parts += key, write_field(getattr(value, attr), walk, depth)
+            except Misfit as misfit:
+                raise misfit.at_field(node.fields[len(parts) // 2].name) from misfit.__cause__
+            except AttributeError:
+                raise Misfit("the attribute is not set").at_field(node.fields[len(parts) // 2].name) from None
+            data = b"".join(parts)
+            if len(data) > max_bytes:
+                raise past_limit(limits, "max_value_bytes")
+            return data
+
+        return write
+
+    def _dict_record(self, node: RecordType) -> Write:
+        plan: dict[str, tuple[bytes, Write]] | None = None
+        names = {each.attr: each.name for each in node.fields}
+        required = frozenset(each.attr for each in node.fields if each.required)
+        # Literals tell a union's records apart, so they are looked at before any large field is written.
+        marks = [(each.attr, choice_writer(each.type)) for each in node.fields if isinstance(each.type, LiteralType)]
+        noun, limits = "argument" if node.arguments else "field", self._limits
+        max_depth, max_bytes = limits.max_depth, limits.max_value_bytes
+
+        def write(value: Any, walk: Walk, depth: int) -> bytes:
+            nonlocal plan
+            if type(value) is not dict:
+                value = _as_dict(node, value)
+            if plan is None:
+                plan = {attr: (key, write_field) for attr, key, write_field in self._plan(node)}
+            for attr, check in marks:
+                if attr in value:
+                    try:
+                        check(value[attr], None, 0)
+                    except Misfit as misfit:
+                        misfit.at_field(names[attr]).wrong_type = True
+                        raise
+            count = len(value)
+            if not value.keys() <= plan.keys():
+                raise unknown_name(noun, next(key for key in value if key not in names), names)
+            if count < len(plan) and not value.keys() >= required:
+                absent = next(attr for attr in names if attr in required and attr not in value)
+                raise Misfit(f"missing {noun} {brief(names[absent])}")
+            walk.room -= count
+            if depth >= max_depth or walk.room < 0:
+                self._enter(walk, depth, 0)
+            depth += 1
+            parts = [_MAP_HEADS[count] if count < 256 else head(MAP, count)]
+            for attr, item in value.items():
+                key, write_field = plan[attr]
+                try:
+                    parts += key, write_field(item, walk, depth)
+                except Misfit as misfit:
+                    raise misfit.at_field(names[attr]) from misfit.__cause__
+            data = b"".join(parts)
+            if len(data) > max_bytes:
+                raise past_limit(limits, "max_value_bytes")
+            return data
+
+        return write
+
+
+def _as_dict(node: RecordType, value: object) -> Mapping[str, object]:
+    if isinstance(value, Mapping):
+        return value
+    cls: type = type(value)
+    attributes = attributes_by_wire_name(cls) if node.loose else None
+    if attributes is None:
+        raise expected(node.name, value)
+    found = ((each.name, getattr(value, attributes.get(each.name, ""), MISSING)) for each in node.fields)
+    return {name: item for name, item in found if item is not MISSING}
+
+
+def _distance(node: Node, cls: type) -> int:
+    """How far up a value's class is from a member's. The nearest member is tried first."""
+    own: type | None = None
+    match node:
+        case LiteralType():
+            return 0
+        case EnumType() if node.cls is None:
+            return -1 if node.name == cls.__name__ else 0
+        case RecordType() if node.loose and node.name == cls.__name__:
+            return -1
+        case EnumType() | RecordType():
+            own = node.cls or dict
+        case Scalar():
+            own = CLASSES.get(node.kind, None if node == JSON else int)
+        case ListType():
+            own = node.gives
+        case SetType():
+            own = frozenset if node.frozen else set
+        case TupleType():
+            own = tuple
+    return cls.__mro__.index(own) if own in cls.__mro__ else len(cls.__mro__)
