@@ -19,6 +19,7 @@ Found: TypeAlias = "list[tuple[AgentStream[Any], Codec]]"
 Claim: TypeAlias = "Callable[[int, Codec], AgentStream[Any]]"
 
 _NO_STREAMS: Final[dict[int, Any]] = {}
+_FEW_ITEMS: Final = 8  # up to here, a loop beats the fixed cost of checking all at once
 _LARGE_ITEM: Final = 2048  # bytes; from about here, slicing in Python beats two copies in C
 
 
@@ -103,7 +104,7 @@ def _encoder(codec: Codec, write: Write, limits: Limits) -> "Callable[[object, F
     def encode(value: object, found: "Found | None" = None) -> bytes:
         walk = Walk()
         walk.room = max_elements
-        walk.wasted = 0
+        walk.settled = None
         if with_streams:
             walk.streams = {}
             walk.first_index = len(found) if found else 0
@@ -165,7 +166,7 @@ def _batch_decoder(codec: Codec, limits: Limits) -> Callable[[bytes, int], tuple
             if is_bytes and count * _LARGE_ITEM <= size <= max_bytes and (items := split_byte_strings(payload, count)):
                 return items, None
             if 0 < count <= size <= surely_small and (items := read_fast(payload, count, max_depth)):
-                if fit is not None and fit(items):
+                if count > _FEW_ITEMS and fit is not None and fit(items):
                     return items, None
                 for item in items:
                     values.append(read(item, None))

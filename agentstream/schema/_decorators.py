@@ -23,11 +23,10 @@ from agentstream.schema._definitions import (
     is_effect,
     returned,
 )
-from agentstream.schema._hints import Site
 from agentstream.schema._markers import AgentEffect
 from agentstream.schema._model import AgentKind
 from agentstream.schema._nodes import MISSING, name_fault
-from agentstream.schema._scope import Locals
+from agentstream.schema._scope import Locals, Site
 from agentstream.streams import AgentStream, deferred
 
 T = TypeVar("T")

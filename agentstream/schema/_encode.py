@@ -52,15 +52,21 @@ _ERR: Final = _PAIR + text("err")
 class Walk:
     """The state of one encoding. Its maker sets the attributes, which is faster than an `__init__`."""
 
-    __slots__ = ("first_index", "room", "streams", "wasted")
+    __slots__ = ("first_index", "room", "settled", "streams")
 
     room: int
     """Elements still allowed."""
-    wasted: int
-    """Elements written for union members that turned out not to fit."""
+    settled: dict[tuple[int, int], tuple[object, tuple[bytes, Write] | Misfit]] | None
+    """The member that a value turned out to be, where finding it took a retry."""
     streams: dict[int, tuple[AgentStream[Any], Any]]
     """By the stream's id, in the order written, each with its item codec."""
     first_index: int
+
+    def settle(self, union: UnionType, value: object, outcome: tuple[bytes, Write] | Misfit) -> None:
+        """Without this, unions inside unions would retry for a time that doubles with each level."""
+        if self.settled is None:
+            self.settled = {}
+        self.settled[id(union), id(value)] = value, outcome  # keeping the value keeps its id
 
 
 class Writers:
@@ -286,23 +292,32 @@ class Writers:
             elif (order := orders.get(cls, [])) == []:
                 ranked = sorted(node.members, key=lambda each: (_distance(each.type, cls), rank(each.type)))
                 order = orders[cls] = [members[each.tag] for each in ranked]
+            if walk.settled and (known := walk.settled.get((id(node), id(value)))):
+                if isinstance(known[1], Misfit):
+                    raise known[1].copy()
+                order = [known[1]]
             room, streams = walk.room, len(walk.streams)
             failures = []
-            for start, write_member in order:
+            costly = False
+            for member in order:
                 try:
-                    return start + write_member(value, walk, depth + 1)
+                    data = member[0] + member[1](value, walk, depth + 1)
                 except Misfit as misfit:
                     if misfit.code is ErrorCode.LIMIT_EXCEEDED:
                         raise
                     failures.append(misfit)
-                # Unions inside unions could otherwise retry for a time that doubles with each level.
-                walk.wasted += room - walk.room
-                if walk.wasted > 4 * self._limits.max_elements:
-                    raise past_limit(self._limits, "max_elements")
+                else:
+                    if costly:
+                        walk.settle(node, value, member)
+                    return data
+                costly = costly or walk.room < room
                 walk.room = room
                 while len(walk.streams) > streams:
                     walk.streams.popitem()
-            raise best_of(failures, wanted, value)
+            failure = best_of(failures, wanted, value)
+            if costly:
+                walk.settle(node, value, failure.copy())
+            raise failure
 
         return write
 

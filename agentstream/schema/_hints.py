@@ -6,11 +6,12 @@ import functools
 import types
 import typing
 from collections import Counter
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Hashable
+from dataclasses import replace
 from typing import Annotated, Any, Final, ForwardRef, Literal, NamedTuple, TypeVar, get_args, get_origin
 
 from agentstream.errors import SchemaError
+from agentstream.schema._choices import enum_type, literal_type, union_type
 from agentstream.schema._markers import AgentEffect, Err, Named, Ok
 from agentstream.schema._misfit import shorten
 from agentstream.schema._nodes import (
@@ -18,33 +19,26 @@ from agentstream.schema._nodes import (
     MAX_NAMED_TYPES,
     MAX_TYPE_DEPTH,
     MISSING,
-    NULL,
     AliasType,
     DictType,
-    EnumType,
     Field,
     ListType,
-    LiteralType,
-    Member,
     Node,
-    OptionalType,
     RecordType,
     ResultType,
     Scalar,
     SetType,
     StreamType,
     TupleType,
-    UnionType,
     has_streams,
     is_bare_cycle,
-    is_choice,
     name_fault,
     type_text,
     unhashable_part,
 )
 from agentstream.schema._records import builder, is_record, is_typed_dict, own_doc, raw_fields
 from agentstream.schema._scalars import CLASSES
-from agentstream.schema._scope import Scope
+from agentstream.schema._scope import Scope, Site
 from agentstream.streams import AgentStream
 
 _SCALARS: Final = {cls: Scalar(kind) for kind, cls in CLASSES.items()}
@@ -59,19 +53,6 @@ _ITERABLES: Final = (
     abc.Iterable,
     abc.Generator,
 )
-
-
-@dataclass(frozen=True)
-class Site:
-    """Where a hint stands."""
-
-    place: str
-    scope: Scope
-    variables: Mapping[object, Node] = field(default_factory=dict)
-    depth: int = 0
-
-    def error(self, message: str) -> SchemaError:
-        return SchemaError(f"{self.place}: {message}")
 
 
 class Peeled(NamedTuple):
@@ -223,13 +204,13 @@ class Resolver:
         if origin in (typing.Union, types.UnionType):
             return self._union(args, site)
         if origin is Literal:
-            return _literal(args, site)
+            return literal_type(args, site)
         if not isinstance(origin, type):
             raise site.error(_unsupported(hint))
         if origin in _SCALARS:
             return _SCALARS[origin]
         if issubclass(origin, enum.Enum):
-            return _enum(origin, site)
+            return enum_type(origin, site)
         if is_record(origin):
             return self._record(origin, tuple(self.node(each, site) for each in args), site)
         if origin is tuple and hint is not tuple and hint is not typing.Tuple:  # noqa: UP006
@@ -268,7 +249,7 @@ class Resolver:
             found.append((None, ResultType(*(self._union(tuple(side), inside) for side in sides.values()))))
         if len(found) == 1 and found[0][0] is None:
             return found[0][1]
-        return _joined(found, site, still_open=[each for each in self._open.values() if each])
+        return union_type(found, site, still_open=[each for each in self._open.values() if each])
 
     def _record(self, cls: type, arguments: tuple[Node, ...], site: Site) -> RecordType:
         key = cls, arguments
@@ -320,95 +301,6 @@ def distinct(fields: list[Field], place: str) -> tuple[Field, ...]:
 
 def _applied(name: str, arguments: tuple[Node, ...]) -> str:
     return f"{name}[{', '.join(map(type_text, arguments))}]" if arguments else name
-
-
-def _joined(found: list[tuple[str | None, Node]], site: Site, still_open: list[AliasType]) -> Node:
-    """Members as one flat type: null moved outside, literals merged, and each of the rest under a tag of its own."""
-    nullable = False
-    choices: dict[tuple[type, object], tuple[Any, object]] = {}
-    members: list[tuple[str | None, Node]] = []
-    pending = found[::-1]
-    several = sum(node != NULL for _, node in found) > 1
-    while pending:
-        tag, node = pending.pop()
-        if node == NULL:
-            nullable = True
-        elif isinstance(node, OptionalType):
-            nullable = True
-            pending.append((tag, node.value))
-        elif isinstance(node, UnionType):
-            if tag:
-                raise site.error(f"Named({tag!r}) is around a union inside a union. Name each member instead")
-            pending += [(None if each.tag == _tag(each.type) else each.tag, each.type) for each in node.members]
-        elif isinstance(node, AliasType) and not tag and several and node not in still_open:
-            pending.append((None, node.type))
-        elif isinstance(node, LiteralType) and not tag:
-            choices |= {
-                (type(each), each): (value, each) for value, each in zip(node.values, node.objects, strict=True)
-            }
-        elif (tag, node) not in members:
-            members.append((tag, node))
-    if choices:
-        members.append((None, _literal(tuple(each for _, each in choices.values()), site)))
-    if not members:
-        return NULL
-    if len(members) == 1:
-        tag, node = members[0]
-        if tag:
-            raise site.error(f"put Named({tag!r}) around the whole hint, as in Annotated[int | None, Named({tag!r})]")
-    else:
-        node = _tagged(members, site)
-    return OptionalType(node) if nullable else node
-
-
-def _tag(node: Node) -> str:
-    return "literal" if isinstance(node, LiteralType) else type_text(node)
-
-
-def _tagged(members: list[tuple[str | None, Node]], site: Site) -> UnionType:
-    if sum(isinstance(node, StreamType) for _, node in members) > 1:
-        raise site.error("nothing tells two streams in a union apart. Use one, as in AgentStream[int | str]")
-    uses = Counter(tag or _tag(node) for tag, node in members)
-    tagged: dict[str, Node] = {}
-    for given, node in members:
-        tag = given or _tag(node)
-        cls = getattr(node, "cls", None)
-        if not given and uses[tag] > 1 and cls is not None:
-            tag = f"{cls.__module__}.{cls.__qualname__}{tag.removeprefix(cls.__name__)}"
-        if fault := f"is {tag!r} for two members" if tag in tagged else name_fault(tag):
-            raise site.error(f'the tag of a union\'s member {fault}. Set one with Annotated[..., Named("tag")]')
-        tagged[tag] = node
-    return UnionType(tuple(Member(tag, tagged[tag]) for tag in sorted(tagged)))
-
-
-def _enum(cls: type[enum.Enum], site: Site) -> EnumType:
-    if issubclass(cls, enum.Flag):
-        raise site.error(f"{cls.__name__} is a Flag, whose members combine. Use a set of an Enum")
-    if not len(cls):
-        raise site.error(f"the enum {cls.__name__} has no members. Add one")
-    by_value = all(is_choice(each.value) for each in cls)
-    members = tuple((each.name, each.value if by_value else each.name) for each in cls)
-    return EnumType(cls.__name__, members, cls, own_doc(cls))
-
-
-def _literal(args: tuple[object, ...], site: Site) -> Node:
-    objects = tuple(each for each in args if each is not None)
-    values: list[Any] = []
-    for each in objects:
-        if isinstance(each, enum.Enum):
-            values.append(dict(_enum(type(each), site).members)[each.name])
-        elif isinstance(each, bool) or is_choice(each):
-            values.append(each)
-        else:
-            raise site.error(f"a Literal holds strs, bools, enum members and ints below 2**53, not {each!r}")
-    if len({(type(each), each) for each in values}) < len(values):
-        raise site.error("two choices of the Literal have one value on the wire. Remove one")
-    if not objects:
-        return NULL
-    # Sorted, because typing's cache may give `Literal["a", "b"]` for `Literal["b", "a"]` inside another hint.
-    pairs = sorted(zip(values, objects, strict=True), key=lambda pair: (type(pair[0]).__name__, pair[0]))
-    node = LiteralType(tuple(value for value, _ in pairs), tuple(each for _, each in pairs))
-    return OptionalType(node) if len(objects) < len(args) else node
 
 
 def _unsupported(hint: Any) -> str:

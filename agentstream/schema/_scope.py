@@ -2,10 +2,13 @@
 
 import builtins
 import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
 
 from agentstream.errors import SchemaError
+from agentstream.schema._nodes import Node
 
 
 class Unresolved(SchemaError):
@@ -90,3 +93,16 @@ class Scope(dict[str, Any]):
             ) from None
         except Exception as error:
             raise SchemaError(f"{place}: {source!r} is not a valid hint: {error}") from None
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where a hint stands."""
+
+    place: str
+    scope: Scope
+    variables: Mapping[object, Node] = field(default_factory=dict)
+    depth: int = 0
+
+    def error(self, message: str) -> SchemaError:
+        return SchemaError(f"{self.place}: {message}")

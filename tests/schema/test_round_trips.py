@@ -110,7 +110,7 @@ def test_a_value_survives_every_form(typed, data):
     assert decoded == value
     assert type(decoded) is type(value)
     assert codec(hint).encode(decoded, None) == wire
-    assert codec(hint).decode_batch(wire * 3, 3) == ([value] * 3, None)
+    assert codec(hint).decode_batch(wire * 10, 10) == ([value] * 10, None)
 
     node = type_of(hint)
     text = json.dumps(to_json(node, value), allow_nan=False)

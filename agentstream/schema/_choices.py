@@ -1,0 +1,111 @@
+"""Nodes for the types that are one of several things: unions, enums and literals."""
+
+import enum
+from collections import Counter
+from typing import Any
+
+from agentstream.schema._nodes import (
+    NULL,
+    AliasType,
+    EnumType,
+    LiteralType,
+    Member,
+    Node,
+    OptionalType,
+    StreamType,
+    UnionType,
+    is_choice,
+    name_fault,
+    type_text,
+)
+from agentstream.schema._records import own_doc
+from agentstream.schema._scope import Site
+
+
+def union_type(found: list[tuple[str | None, Node]], site: Site, still_open: list[AliasType]) -> Node:
+    """Members as one flat type: null moved outside, literals merged, and each of the rest under a tag of its own."""
+    nullable = False
+    choices: dict[tuple[type, object], tuple[Any, object]] = {}
+    members: list[tuple[str | None, Node]] = []
+    pending = found[::-1]
+    several = sum(node != NULL for _, node in found) > 1
+    while pending:
+        tag, node = pending.pop()
+        if node == NULL:
+            nullable = True
+        elif isinstance(node, OptionalType):
+            nullable = True
+            pending.append((tag, node.value))
+        elif isinstance(node, UnionType):
+            if tag:
+                raise site.error(f"Named({tag!r}) is around a union inside a union. Name each member instead")
+            pending += [(None if each.tag == _tag(each.type) else each.tag, each.type) for each in node.members]
+        elif isinstance(node, AliasType) and not tag and several and node not in still_open:
+            pending.append((None, node.type))
+        elif isinstance(node, LiteralType) and not tag:
+            choices |= {
+                (type(each), each): (value, each) for value, each in zip(node.values, node.objects, strict=True)
+            }
+        elif (tag, node) not in members:
+            members.append((tag, node))
+    if choices:
+        members.append((None, literal_type(tuple(each for _, each in choices.values()), site)))
+    if not members:
+        return NULL
+    if len(members) == 1:
+        tag, node = members[0]
+        if tag:
+            raise site.error(f"put Named({tag!r}) around the whole hint, as in Annotated[int | None, Named({tag!r})]")
+    else:
+        node = _tagged(members, site)
+    return OptionalType(node) if nullable else node
+
+
+def _tag(node: Node) -> str:
+    return "literal" if isinstance(node, LiteralType) else type_text(node)
+
+
+def _tagged(members: list[tuple[str | None, Node]], site: Site) -> UnionType:
+    if sum(isinstance(node, StreamType) for _, node in members) > 1:
+        raise site.error("nothing tells two streams in a union apart. Use one, as in AgentStream[int | str]")
+    uses = Counter(tag or _tag(node) for tag, node in members)
+    tagged: dict[str, Node] = {}
+    for given, node in members:
+        tag = given or _tag(node)
+        cls = getattr(node, "cls", None)
+        if not given and uses[tag] > 1 and cls is not None:
+            tag = f"{cls.__module__}.{cls.__qualname__}{tag.removeprefix(cls.__name__)}"
+        if fault := f"is {tag!r} for two members" if tag in tagged else name_fault(tag):
+            raise site.error(f'the tag of a union\'s member {fault}. Set one with Annotated[..., Named("tag")]')
+        tagged[tag] = node
+    return UnionType(tuple(Member(tag, tagged[tag]) for tag in sorted(tagged)))
+
+
+def enum_type(cls: type[enum.Enum], site: Site) -> EnumType:
+    if issubclass(cls, enum.Flag):
+        raise site.error(f"{cls.__name__} is a Flag, whose members combine. Use a set of an Enum")
+    if not len(cls):
+        raise site.error(f"the enum {cls.__name__} has no members. Add one")
+    by_value = all(is_choice(each.value) for each in cls)
+    members = tuple((each.name, each.value if by_value else each.name) for each in cls)
+    return EnumType(cls.__name__, members, cls, own_doc(cls))
+
+
+def literal_type(args: tuple[object, ...], site: Site) -> Node:
+    objects = tuple(each for each in args if each is not None)
+    values: list[Any] = []
+    for each in objects:
+        if isinstance(each, enum.Enum):
+            values.append(dict(enum_type(type(each), site).members)[each.name])
+        elif isinstance(each, bool) or is_choice(each):
+            values.append(each)
+        else:
+            raise site.error(f"a Literal holds strs, bools, enum members and ints below 2**53, not {each!r}")
+    if len({(type(each), each) for each in values}) < len(values):
+        raise site.error("two choices of the Literal have one value on the wire. Remove one")
+    if not objects:
+        return NULL
+    # Sorted, because typing's cache may give `Literal["a", "b"]` for `Literal["b", "a"]` inside another hint.
+    pairs = sorted(zip(values, objects, strict=True), key=lambda pair: (type(pair[0]).__name__, pair[0]))
+    node = LiteralType(tuple(value for value, _ in pairs), tuple(each for _, each in pairs))
+    return OptionalType(node) if len(objects) < len(args) else node
