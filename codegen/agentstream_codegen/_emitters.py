@@ -20,6 +20,7 @@ class Options:
 # Each language's module, and the options that it takes.
 _EMITTERS: dict[str, tuple[str, set[str]]] = {
     "python": ("_python", {"sync"}),
+    "typescript": ("_typescript", set()),
 }
 
 LANGUAGES = tuple(_EMITTERS)

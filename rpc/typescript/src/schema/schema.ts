@@ -1,0 +1,87 @@
+import { SchemaError } from "../errors.js";
+import * as composite from "./composites.js";
+import { fromJson } from "./json-form.js";
+import type { Field, Manifest, NamedType, Type } from "./manifest.js";
+import { oneOf, SCALARS } from "./scalars.js";
+import type { Codec } from "./tokens.js";
+
+/** The types of one manifest, each compiled to a codec on first use. */
+export class Schema {
+  readonly #types: Map<string, NamedType>;
+  readonly #codecs = new Map<string, Codec>();
+
+  constructor(manifest: Manifest) {
+    if (manifest.version !== 1) {
+      throw new SchemaError(`the manifest has version ${manifest.version}, and this runtime reads version 1`);
+    }
+    this.#types = new Map(manifest.types.map((type) => [type.name, type]));
+  }
+
+  named(name: string): NamedType {
+    const type = this.#types.get(name);
+    if (!type) throw new SchemaError(`the manifest refers to the type ${name}, and does not define it`);
+    return type;
+  }
+
+  codec(type: Type): Codec {
+    switch (type.kind) {
+      case "literal":
+        return oneOf(type.values);
+      case "list":
+        return composite.list(this.codec(type.item));
+      case "set":
+        return composite.set(this.codec(type.item));
+      case "stream":
+        return composite.stream(this.codec(type.item));
+      case "tuple":
+        return composite.tuple(type.items.map((item) => this.codec(item)));
+      case "dict":
+        if (type.key.kind === "str") return composite.textDict(this.codec(type.value));
+        return composite.pairDict(this.codec(type.key), this.codec(type.value));
+      case "optional":
+        return composite.optional(this.codec(type.value));
+      case "union":
+        return composite.union(new Map(type.members.map((member) => [member.tag, this.codec(member.type)])));
+      case "result":
+        return composite.result(this.codec(type.ok), this.codec(type.err));
+      case "ref":
+        return this.#reference(this.named(type.name));
+      default:
+        if (Object.hasOwn(SCALARS, type.kind)) return SCALARS[type.kind];
+        throw new SchemaError(`the manifest has a type of the kind ${type.kind}, which this runtime does not know`);
+    }
+  }
+
+  /** The codec of a method's or a constructor's arguments, which it takes and gives as an array. */
+  arguments(params: readonly Field[]): Codec {
+    return composite.fields(this.#fields(params), "arguments");
+  }
+
+  // A named type is compiled when a value of it first comes by, so it may refer to itself.
+  #reference(type: NamedType): Codec {
+    let codec = this.#codecs.get(type.name);
+    if (!codec) {
+      const compiled = () => Object.assign(codec as Codec, this.#compile(type));
+      codec = {
+        write: (value, writer) => compiled().write(value, writer),
+        read: (token, reader) => compiled().read(token, reader),
+      };
+      this.#codecs.set(type.name, codec);
+    }
+    return codec;
+  }
+
+  #compile(type: NamedType): Codec {
+    if (type.kind === "record") return composite.record(type.name, this.#fields(type.fields));
+    return type.kind === "enum" ? oneOf(type.members.map(({ value }) => value)) : this.codec(type.type);
+  }
+
+  #fields(fields: readonly Field[]): composite.FieldCodec[] {
+    return fields.map(({ name, type, presence, default: json }) => ({
+      name,
+      codec: this.codec(type),
+      required: presence === "required",
+      fallback: json === undefined ? undefined : () => fromJson(this, type, json),
+    }));
+  }
+}
