@@ -3,9 +3,13 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
+# Runs a target of rpc/jvm, or says that it is skipped. CI skips nothing.
+JVM = $(if $(CI)$(and $(shell command -v mvn),$(shell command -v javac)),$(MAKE) -C rpc/jvm,@echo No JDK or Maven. Skipping the JVM target)
+
 .PHONY: test lint
 
 test: $(VENV)/.dev
+	$(JVM) installed
 	$(BIN)/python -m pytest --numprocesses 2 $(ARGS)
 
 lint: $(VENV)/.dev
@@ -13,6 +17,7 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(JVM) lint
 
 $(VENV)/.core: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)

@@ -21,6 +21,8 @@ class Options:
 _EMITTERS: dict[str, tuple[str, set[str]]] = {
     "python": ("_python", {"sync"}),
     "typescript": ("_typescript", set()),
+    "java": ("_java", {"package"}),
+    "scala": ("_scala", {"package"}),
 }
 
 LANGUAGES = tuple(_EMITTERS)

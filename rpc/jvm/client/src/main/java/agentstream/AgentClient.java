@@ -1,0 +1,200 @@
+package agentstream;
+
+import java.net.URI;
+import java.net.http.HttpClient;
+import java.time.Duration;
+import java.util.HashMap;
+import java.util.Locale;
+import java.util.Map;
+import java.util.Objects;
+import java.util.UUID;
+import java.util.concurrent.CompletableFuture;
+import java.util.function.Supplier;
+
+/**
+ * A connection to a server, which generated classes make their calls through. Any thread may use it. If the
+ * connection is lost, the next call dials again.
+ *
+ * <p>{@link #withMetadata}, {@link #withTimeout} and {@link #durable} give views of the same connection. Closing any
+ * view closes them all.
+ */
+public final class AgentClient implements AutoCloseable {
+    private static final int LONGEST_METADATA = 16_384;
+    private static final int LONGEST_CALL_ID = 256;
+    private static final Duration LONGEST_TIMEOUT = Duration.ofDays(36_500);
+    private static final RemoteMethod<String> MANIFEST = new RemoteMethod<>("$", "manifest", Codecs.STR);
+    private static final RemoteMethod<Void> CANCEL =
+            new RemoteMethod<>("$", "cancel", Codecs.NOTHING, Field.required("call_id", Codecs.STR));
+
+    private final Session session;
+    private final Map<String, String> metadata;
+    private final long timeout;
+    /** Null for ordinary calls. */
+    private final Supplier<String> callIds;
+
+    private AgentClient(Session session, Map<String, String> metadata, long timeout, Supplier<String> callIds) {
+        this.session = session;
+        this.metadata = metadata;
+        this.timeout = timeout;
+        this.callIds = callIds;
+    }
+
+    /** Connects to a {@code ws://} or {@code wss://} URL, and waits for the server's greeting. */
+    public static AgentClient connect(String url) {
+        return builder(url).connect();
+    }
+
+    /** For a connection with credentials, limits or TLS settings of its own. */
+    public static Builder builder(String url) {
+        return new Builder(url);
+    }
+
+    /** A view whose calls carry this metadata too. */
+    public AgentClient withMetadata(Map<String, String> more) {
+        Map<String, String> all = new HashMap<>(metadata);
+        more.forEach((name, value) -> all.put(text("metadata", name), text("metadata", value)));
+        if (all.entrySet().stream().mapToLong(e -> e.getKey().length() + e.getValue().length()).sum()
+                > LONGEST_METADATA) {
+            throw Misfit.pastLimit("on its characters", LONGEST_METADATA).under("metadata");
+        }
+        return new AgentClient(session, Map.copyOf(all), timeout, callIds);
+    }
+
+    /** A view whose calls must be over in this time, streams included. Null lifts the limit. */
+    public AgentClient withTimeout(Duration limit) {
+        if (limit != null && (limit.isNegative() || limit.compareTo(LONGEST_TIMEOUT) > 0)) {
+            throw new IllegalArgumentException("a timeout must be from 0 to 100 years, not " + limit);
+        }
+        return new AgentClient(session, metadata, limit == null ? -1 : limit.toMillis(), callIds);
+    }
+
+    /** A view whose calls belong to the server and outlive the connection, each under a fresh id. */
+    public AgentClient durable() {
+        return new AgentClient(session, metadata, timeout, () -> UUID.randomUUID().toString());
+    }
+
+    /** A view for one durable call. The same call under the same id joins the one that exists. */
+    public AgentClient durable(String callId) {
+        int length = text("callId", callId).codePointCount(0, callId.length());
+        if (length < 1 || length > LONGEST_CALL_ID) {
+            throw new IllegalArgumentException("a call id has 1 to " + LONGEST_CALL_ID + " characters, not " + length);
+        }
+        return new AgentClient(session, metadata, timeout, () -> callId);
+    }
+
+    /** Stops a durable call, a trigger or a schedule. */
+    public CompletableFuture<Void> cancel(String callId) {
+        return builtIn().call(CANCEL, callId);
+    }
+
+    /** The server's manifest, as JSON. */
+    public CompletableFuture<String> manifest() {
+        return builtIn().call(MANIFEST);
+    }
+
+    /**
+     * Fails open calls and streams with {@link Disconnected}, and waits up to five seconds for the clean-up of input
+     * streams. Durable calls run on.
+     */
+    @Override
+    public void close() {
+        session.close();
+    }
+
+    Limits limits() {
+        return session.limits;
+    }
+
+    boolean isDurable() {
+        return callIds != null;
+    }
+
+    Call newCall(RemoteMethod<?> method, byte[] identity, ValueWriter.Encoded arguments, boolean streaming, long at) {
+        Request request = new Request(method, identity, arguments, streaming, metadata, timeout,
+                isDurable() ? callIds.get() : null, at);
+        return isDurable() ? new DurableCall(session, request) : new OrdinaryCall(session, request);
+    }
+
+    private RemoteAgent builtIn() {
+        return new RemoteAgent(new AgentClient(session, metadata, timeout, null), "$", new Field[0]);
+    }
+
+    private static String text(String place, String text) {
+        try {
+            return ValueWriter.wellFormed(Objects.requireNonNull(text, place));
+        } catch (Misfit misfit) {
+            throw misfit.under(place);
+        }
+    }
+
+    /** An HttpClient cannot be closed in Java 17, so one serves all who bring none. It is made on first use. */
+    private static final class Shared {
+        static final HttpClient HTTP = HttpClient.newHttpClient();
+    }
+
+    /** The settings of a connection. */
+    public static final class Builder {
+        private final URI url;
+        private final Map<String, String> headers = new HashMap<>();
+        private Supplier<String> token;
+        private HttpClient http;
+        private Limits limits = Limits.DEFAULT;
+
+        private Builder(String text) {
+            url = text.strip().matches("(?i)wss?://\\S+") ? URI.create(text.strip()) : null;
+            if (url == null || url.getHost() == null) {
+                throw new IllegalArgumentException("expected a URL such as ws://127.0.0.1:7878, got " + text);
+            }
+        }
+
+        /** Sends a bearer token. */
+        public Builder token(String value) {
+            String checked = text("token", value).strip();
+            return token(() -> checked);
+        }
+
+        /** Asks for a bearer token at each dial. The supplier may block. */
+        public Builder token(Supplier<String> supplier) {
+            token = Objects.requireNonNull(supplier);
+            return this;
+        }
+
+        /** Adds a header to the greeting, for the server's {@code auth}. */
+        public Builder header(String name, String value) {
+            headers.put(text("header", name).toLowerCase(Locale.ROOT), text("header", value));
+            return this;
+        }
+
+        /** Dials with this client, which holds the TLS and proxy settings. */
+        public Builder httpClient(HttpClient client) {
+            http = Objects.requireNonNull(client);
+            return this;
+        }
+
+        /** Replaces the default limits. */
+        public Builder limits(Limits bounds) {
+            limits = Objects.requireNonNull(bounds);
+            return this;
+        }
+
+        /** Connects, and waits for the server's greeting. Throws {@link Disconnected}, or its {@link CommandError}. */
+        public AgentClient connect() {
+            return Futures.await(connectAsync());
+        }
+
+        /** Connects. Cancelling the future gives the attempt up. */
+        public CompletableFuture<AgentClient> connectAsync() {
+            Session session = new Session(
+                    new Link.Address(url, http == null ? Shared.HTTP : http, Map.copyOf(headers), token), limits);
+            CompletableFuture<AgentClient> client;
+            synchronized (session) {
+                client = session.connection().greeted.thenApply(done -> new AgentClient(session, Map.of(), -1, null));
+            }
+            client.exceptionally(thrown -> {
+                Threads.run(session::close);
+                return null;
+            });
+            return client;
+        }
+    }
+}

@@ -1,0 +1,307 @@
+package agentstream;
+
+import java.nio.ByteBuffer;
+import java.util.ArrayDeque;
+import java.util.ArrayList;
+import java.util.Deque;
+import java.util.List;
+import java.util.Optional;
+import java.util.concurrent.CompletableFuture;
+import java.util.stream.Stream;
+
+/**
+ * A stream to the server. A worker pulls and encodes items while there is credit, and the writer takes all that are
+ * ready each time it comes round. So a quick producer's items go in batches, and a slow one's are never held back.
+ */
+final class Outbound implements Outbox.Sender {
+    /** How much the producer may make ahead of the writer, whatever the credit. */
+    private static final long MOST_UNSENT_BYTES = 1 << 20;
+
+    /** A CREDIT frame's fields. {@code position} is -1 if it has none. */
+    record Credit(long items, long bytes, long window, long position) { }
+
+    private record Item(byte[] bytes, List<Outbound> streams) {
+        long cost() {
+            return bytes.length + (long) streams.size() * Frame.STREAM_COST;
+        }
+    }
+
+    final long ordinal;
+
+    private final Call call;
+    private final Cursor<?> cursor;
+    private final Codec<?> codec;
+    /** Sent, and kept until a durable call's server has them safe. */
+    private final Deque<Item> kept = new ArrayDeque<>();
+    private final Deque<Item> unsent = new ArrayDeque<>();
+    /** The number of the next item to send, and of the next to make. The first is ahead if the reader skips. */
+    private long seq;
+    private long made;
+    private long unsentBytes;
+    private boolean pumping;
+    private boolean ended;
+    private Failure failure;
+    private Binding binding;
+
+    /** What lasts for one id only. */
+    private static final class Binding {
+        final Connection connection;
+        final long id;
+        long start = -1;
+        long itemLimit;
+        long byteLimit;
+        long bytesSent;
+        long bytesWanted;
+        long largestBatch;
+        Outbox.Pieces pieces;
+        boolean endSent;
+
+        Binding(Connection connection, long id) {
+            this.connection = connection;
+            this.id = id;
+        }
+    }
+
+    Outbound(Call call, ValueWriter.Taken stream, long ordinal) {
+        this.call = call;
+        this.cursor = stream.cursor();
+        this.codec = stream.item();
+        this.ordinal = ordinal;
+    }
+
+    long bind(Connection connection, long id) {
+        unbind();
+        binding = new Binding(connection, id);
+        connection.outbounds.put(id, this);
+        call.inputs.add(this);
+        return id;
+    }
+
+    void unbind() {
+        if (binding != null) {
+            binding.connection.outbounds.remove(binding.id);
+            binding.connection.outbox.remove(this);
+            binding = null;
+        }
+    }
+
+    void onCredit(Credit credit) {
+        if (binding.start < 0) {
+            binding.start = call.isDurable() ? Math.max(0, credit.position()) : 0;
+            restartAt(binding.start);
+        }
+        while (!kept.isEmpty() && seq - kept.size() < credit.position()) {
+            kept.remove();
+        }
+        binding.itemLimit = Math.max(binding.itemLimit, binding.start + credit.items());
+        binding.byteLimit = Math.max(binding.byteLimit, credit.bytes());
+        binding.largestBatch = Math.max(1, credit.window() / 4);
+        binding.connection.outbox.ready(this);
+        wakePump();
+    }
+
+    /** Makes {@code position} the next item to send. */
+    void restartAt(long position) {
+        while (seq > position && !kept.isEmpty()) {
+            unsent.addFirst(kept.removeLast());
+            unsentBytes += unsent.getFirst().cost();
+            seq--;
+        }
+        if (seq > position) {
+            Binding current = binding;
+            release(Outcome.INVOCATION_FAILED);
+            failure = new Failure(Failure.CALL, ErrorCode.NOT_FOUND, "item " + position + " is no longer kept");
+            bind(current.connection, current.id);
+            binding.start = position;
+            return;
+        }
+        kept.clear();
+        for (; seq < position && !unsent.isEmpty(); seq++) {
+            Item passed = unsent.remove();
+            unsentBytes -= passed.cost();
+            passed.streams().stream().filter(stream -> stream.binding == null).forEach(Outbound::releaseUnread);
+        }
+        seq = position;
+    }
+
+    /** The streams inside the items that are still to be sent. */
+    Stream<Outbound> upcoming() {
+        return unsent.stream().flatMap(item -> item.streams().stream());
+    }
+
+    void onClose(Failure reason, long position) {
+        if (call.isDurable()) {
+            if (!binding.endSent) {
+                binding.connection.outbox.send(Frame.END, binding.id);
+            }
+            for (long next = seq; next > position && !kept.isEmpty(); next--) {
+                kept.removeLast().streams().forEach(Outbound::releaseUnread);
+            }
+        }
+        release(reason == null ? Outcome.CLOSED : Failure.outcomeOf(reason.toException(null)));
+    }
+
+    private void releaseUnread() {
+        release(Outcome.CLOSED);
+    }
+
+    /** Stops the producer and forgets the stream, with the streams inside what it has not sent. */
+    void release(Outcome outcome) {
+        List<Outbound> inside = upcoming().toList();
+        unbind();
+        kept.clear();
+        unsent.clear();
+        unsentBytes = 0;
+        if (!ended) {
+            Source.Stop how = outcome == Outcome.DISCONNECTED ? Source.Stop.ABANDON : Source.Stop.CANCEL;
+            call.session.cleanUp(() -> cursor.close(outcome, how));
+        }
+        // A resume can introduce it again. It must not pass for a stream that ended well.
+        ended = true;
+        failure = new Failure(Failure.CALL, ErrorCode.CANCELLED, "the input was closed");
+        inside.forEach(stream -> stream.release(outcome));
+        call.onReleased(this);
+    }
+
+    @Override
+    public Frame nextFrame() {
+        if (binding == null || binding.start < 0 || binding.endSent) {
+            return null;
+        }
+        Frame piece = binding.pieces == null ? null : binding.pieces.nextFrame();
+        if (piece != null) {
+            return piece;
+        }
+        binding.pieces = null;
+        if (unsent.isEmpty()) {
+            return ended ? endFrame() : null;
+        }
+        if (seq >= binding.itemLimit) {
+            return null;
+        }
+        long needed = binding.bytesSent + unsent.getFirst().cost();
+        if (needed <= binding.byteLimit) {
+            return itemsFrame();
+        }
+        boolean asked = needed <= binding.bytesWanted;
+        binding.bytesWanted = Math.max(binding.bytesWanted, needed);
+        return asked ? null : Frame.of(Frame.WANT, binding.id, needed);
+    }
+
+    private Frame endFrame() {
+        Frame frame = Frame.of(Frame.END, binding.id, failure == null ? null : failure.toWire());
+        binding.endSent = true;
+        if (!call.isDurable()) {
+            releaseUnread();
+        }
+        return frame;
+    }
+
+    private Frame itemsFrame() {
+        long room = Math.min(Outbox.LARGEST_WHOLE_PAYLOAD, binding.byteLimit - binding.bytesSent);
+        long most = Math.min(binding.largestBatch, binding.itemLimit - seq);
+        Item first = unsent.remove();
+        List<Item> batch = new ArrayList<>(List.of(first));
+        int size = first.bytes().length;
+        while (first.streams().isEmpty() && batch.size() < most && !unsent.isEmpty()
+                && unsent.getFirst().streams().isEmpty() && size + unsent.getFirst().cost() <= room) {
+            size += unsent.getFirst().bytes().length;
+            batch.add(unsent.remove());
+        }
+        long cost = size + first.cost() - first.bytes().length;
+        unsentBytes -= cost;
+        binding.bytesSent += cost;
+        seq += batch.size();
+        if (call.isDurable()) {
+            kept.addAll(batch);
+        }
+        wakePump();
+        Object payload = first.bytes();
+        if (size > Outbox.LARGEST_WHOLE_PAYLOAD) {
+            binding.pieces = new Outbox.Pieces(binding.id, first.bytes());
+            payload = size;
+        } else if (batch.size() > 1) {
+            ByteBuffer joined = ByteBuffer.allocate(size);
+            batch.forEach(item -> joined.put(item.bytes()));
+            payload = joined.array();
+        }
+        List<Long> ids = first.streams().isEmpty() ? null : call.bindAll(first.streams());
+        return Frame.of(Frame.ITEMS, binding.id, seq - batch.size(), batch.size(), payload, ids,
+                ids != null && call.isDurable() ? first.streams().get(0).ordinal : null);
+    }
+
+    private boolean hasDemand() {
+        return !ended && binding != null && made < binding.itemLimit && (unsent.isEmpty()
+                || unsentBytes < Math.min(MOST_UNSENT_BYTES, binding.byteLimit - binding.bytesSent));
+    }
+
+    private void wakePump() {
+        if (!pumping && hasDemand()) {
+            pumping = true;
+            Threads.run(this::pump);
+        }
+    }
+
+    private void pump() {
+        CompletableFuture<? extends Optional<?>> pull;
+        do {
+            pull = cursor.pull(true);
+        } while (pull.isDone() ? accept(pull) : acceptLater(pull));
+    }
+
+    private boolean acceptLater(CompletableFuture<? extends Optional<?>> pull) {
+        pull.whenCompleteAsync((item, thrown) -> {
+            if (accept(pull)) {
+                pump();
+            }
+        }, Threads::run);
+        return false;
+    }
+
+    /** Encodes what a pull gave, before the producer can change it, and says whether to pull again. */
+    private boolean accept(CompletableFuture<? extends Optional<?>> pull) {
+        ValueWriter.Encoded encoded = null;
+        AgentStreamException error = null;
+        try {
+            Optional<?> item = Futures.join(pull);
+            encoded = item.isEmpty() ? null : encode(item.get());
+        } catch (AgentStreamException e) {
+            error = e;
+        }
+        synchronized (call.session) {
+            if (encoded != null) {
+                add(new Item(encoded.bytes(), call.adopt(encoded.streams())));
+            } else if (!ended) {
+                ended = true;
+                if (error != null) {
+                    failure = Failure.of(error);
+                    call.inputFailure = error.getCause() == null ? error : error.getCause();
+                }
+            }
+            if (binding != null) {
+                binding.connection.outbox.ready(this);
+            }
+            pumping = hasDemand();
+            return pumping;
+        }
+    }
+
+    private ValueWriter.Encoded encode(Object item) {
+        try {
+            return ValueWriter.encode(codec, item, "an input of " + call.method(), call.session.limits);
+        } catch (RuntimeException thrown) {
+            cursor.close(Outcome.PRODUCER_FAILED, Source.Stop.CANCEL);
+            throw thrown instanceof AgentStreamException ours
+                    ? new ProducerFailed(ours.getMessage(), ours.code(), ours) : Source.failureOf(thrown);
+        }
+    }
+
+    private void add(Item item) {
+        if (ended || made++ < seq) {
+            item.streams().forEach(Outbound::releaseUnread);
+        } else {
+            unsent.add(item);
+            unsentBytes += item.cost();
+        }
+    }
+}

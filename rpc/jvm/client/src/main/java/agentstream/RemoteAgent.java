@@ -1,0 +1,57 @@
+package agentstream;
+
+import java.time.Instant;
+import java.util.concurrent.CompletableFuture;
+
+/** One session of an agent, and the ways to call it. For generated code. */
+public final class RemoteAgent {
+    private static final int LARGEST_IDENTITY = 16 << 10;
+
+    private final AgentClient client;
+    private final byte[] identity;
+
+    /** The session that these values identify. Nothing is sent. */
+    public RemoteAgent(AgentClient client, String agent, Field[] parameters, Object... values) {
+        this.client = client;
+        this.identity = ValueWriter.encode(Field.arguments(parameters), values, agent, client.limits()).bytes();
+        if (identity.length > LARGEST_IDENTITY) {
+            throw Misfit.pastLimit("on the bytes of an identity", LARGEST_IDENTITY).under(agent);
+        }
+    }
+
+    /** Calls an awaited method. Cancelling the future cancels the call. */
+    public <R> CompletableFuture<R> call(RemoteMethod<R> method, Object... arguments) {
+        return start(client, method, -1, arguments);
+    }
+
+    /** Calls a streaming method. The arguments' streams move now, and nothing is sent until the first pull. */
+    public <R> AgentStream<R> stream(RemoteMethod<R> method, Object... arguments) {
+        return client.newCall(method, identity, encode(method, arguments), true, -1).root.handle(method.result);
+    }
+
+    /** Has the server run a method at this time, with no reader. Gives the call's id once it is stored. */
+    public CompletableFuture<String> schedule(Instant when, RemoteMethod<?> method, Object... arguments) {
+        long at = Math.min(Frame.LARGEST_NUMBER, Math.max(0, when.toEpochMilli()));
+        return start(client.isDurable() ? client : client.durable(), method, at, arguments);
+    }
+
+    private <R> CompletableFuture<R> start(AgentClient view, RemoteMethod<?> method, long at, Object[] arguments) {
+        try {
+            return answerOf(view.newCall(method, identity, encode(method, arguments), false, at));
+        } catch (AgentStreamException e) {
+            return CompletableFuture.failedFuture(e);
+        }
+    }
+
+    private ValueWriter.Encoded encode(RemoteMethod<?> method, Object[] arguments) {
+        return ValueWriter.encode(method.parameters, arguments, method.name, client.limits());
+    }
+
+    @SuppressWarnings("unchecked")
+    static <R> CompletableFuture<R> answerOf(Call call) {
+        synchronized (call.session) {
+            call.start();
+        }
+        return (CompletableFuture<R>) call.result;
+    }
+}

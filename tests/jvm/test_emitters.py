@@ -1,0 +1,33 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from agentstream_codegen import CodegenError, Options, generate, parse_manifest
+from tests.jvm.awkward import INT, agent, field, manifest, record
+
+pytestmark = pytest.mark.parametrize("language", ["java", "scala"])
+
+
+@pytest.mark.parametrize(
+    "package", ["Com.Example", "com..example", "com.class", "my-agents", "../up", "java.mine", "a\n"]
+)
+def test_a_bad_package_is_refused_by_name(language, package):
+    with pytest.raises(CodegenError, match=re.escape(f"--package {package!r}")):
+        generate(parse_manifest(manifest([agent("A")])), language, Options(package=package))
+
+
+def test_a_record_that_no_constructor_can_take_is_refused(language):
+    def wide(size):
+        return parse_manifest(manifest([agent("A")], [record("Wide", [field(f"f{n}", INT) for n in range(size)])]))
+
+    assert any("f125" in text for text in generate(wide(126), language).values())
+    with pytest.raises(CodegenError, match="record Wide has 127 members"):
+        generate(wide(127), language)
+
+
+def test_the_package_asks_for_this_runtime_and_says_how_to_get_it(language):
+    version = re.search(r"<version>(.*?)<", (Path(__file__).parents[2] / "rpc/jvm/pom.xml").read_text())[1]
+    files = generate(parse_manifest(manifest([agent("A")])), language)
+    assert f"<version>{version}</version>" in files["pom.xml"]
+    assert "rpc/jvm install" in files["README.md"]
