@@ -59,8 +59,6 @@ export function readResult(
 export class Call extends Caller implements Owner, Carried {
   readonly durable = false;
   callId: string | undefined;
-  /** For a streaming call: the most items that its reader may take. */
-  want = Infinity;
   readonly #dialer: Dialer;
   readonly #streams = new Set<Inbound | Outbound>();
   readonly #inputs: Outbound[];
@@ -80,9 +78,24 @@ export class Call extends Caller implements Owner, Carried {
     this.#answer = answer;
     if (!this.watch()) return;
     this.#dialer.calls.add(this);
+    if (!this.request.method.concurrent) this.#noteTurn();
     const connection = this.#dialer.current;
     if (connection) this.#send(connection);
     else this.#dialer.connection().then(this.#send.bind(this), this.leave.bind(this));
+  }
+
+  #noteTurn(): void {
+    const { agent, session, method } = this.request;
+    const { holders } = this.#dialer;
+    const holder = holders.get(session);
+    if (holder?.idle) {
+      holders.delete(session);
+      console.warn(
+        `agentstream: ${agent}.${this.label} must wait until this client reads or closes its stream of ${holder.label}`,
+      );
+    } else if (!holder && method.kind === "stream") {
+      holders.set(session, this);
+    }
   }
 
   #send(connection: ClientConnection): void {
@@ -161,6 +174,7 @@ export class Call extends Caller implements Owner, Carried {
     this.#over = true;
     this.unwatch();
     this.#dialer.calls.delete(this);
+    if (this.#dialer.holders.get(this.request.session) === this) this.#dialer.holders.delete(this.request.session);
     this.#connection?.calls.delete(this.#id);
     this.#connection?.stopCollecting(this.#id);
     this.#connection?.outbox.withdraw(this.#id);

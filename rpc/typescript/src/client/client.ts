@@ -80,19 +80,23 @@ export class Client implements AsyncDisposable {
       const problem = `the identity takes ${encoded.length} bytes, and the limit is ${MAX_IDENTITY_BYTES}`;
       throw new InvalidValue(`${agent.name}: ${problem}`, "LIMIT_EXCEEDED");
     }
+    const target = { agent: agent.name, identity: encoded, session: `${encoded} ${agent.name}` };
     const calls = {};
     for (const method of agent.methods.values()) {
-      setOwn(calls, method.property, this.#method(agent.name, encoded, method));
+      setOwn(calls, method.property, this.#method(target, method));
     }
     return calls as Calls;
   }
 
-  #method(agent: string, identity: Uint8Array, method: MethodCodecs): unknown {
+  #method(
+    { agent, identity, session }: Pick<Request, "agent" | "identity" | "session">,
+    method: MethodCodecs,
+  ): unknown {
     const request = (args: unknown[]): Request => {
       const { limits, current } = this.#dialer;
       try {
         const { payload, streams } = pack(method.input, args, current?.sendLimits ?? limits, method.name, Infinity);
-        return { payload, streams, agent, identity, method, view: this.#view };
+        return { payload, streams, agent, identity, session, method, view: this.#view };
       } catch (error) {
         throw located(error, method.name);
       }
@@ -164,6 +168,7 @@ export class Client implements AsyncDisposable {
       streams: [],
       agent: agent.name,
       identity: EMPTY,
+      session: "",
       method: found,
       view: this.#view,
     };

@@ -100,6 +100,8 @@ export class Dialer {
   readonly limits: Limits;
   /** Calls that have started and are not over, whether or not they have a connection. */
   readonly calls = new Set<{ leave(error: Disconnected): void }>();
+  /** By session: the streaming call of this client that holds its turn. */
+  readonly holders = new Map<string, { readonly label: string; readonly idle: boolean }>();
   /** Set once the client is closed. */
   closed: Disconnected | undefined;
   readonly #route: Route;

@@ -52,15 +52,17 @@ export class LazyStream extends Source {
 
   protected next(want: number): Polled<unknown> {
     if (!this.#inner) {
-      if (!this.#call.durable) this.#call.want = want;
+      this.#call.want = want;
       if (!this.#started) this.#start();
       if (this.#failure) return this.finish(this.#failure);
     }
     const item = this.#inner ? this.#inner.poll(want) : PENDING;
+    this.#call.idle = item !== PENDING;
     return item === OVER ? this.finish(this.#inner?.ending as Ending) : item;
   }
 
   protected stop(reason: AgentStreamError): Promise<unknown> {
+    this.#call.idle = false;
     if (this.#inner && this.#call.sent) return this.#inner.close(reason);
     this.#call.cancel(reason);
     return this.#call.stopped();

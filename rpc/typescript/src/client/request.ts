@@ -21,6 +21,8 @@ export interface View {
 export interface Request extends Packed {
   agent: string;
   identity: Uint8Array;
+  /** The same for calls to one session. */
+  session: string;
   method: MethodCodecs;
   view: View;
 }
@@ -28,6 +30,10 @@ export interface Request extends Packed {
 /** What ordinary and durable calls do alike: the deadline, the signals, and the errors that cross the wire. */
 export abstract class Caller {
   readonly label: string;
+  /** For a streaming call: the most items that its reader may take. */
+  want = Infinity;
+  /** For a streaming call: whether its reader has had an item and is not waiting for another. */
+  idle = false;
   protected readonly request: Request;
   protected turns: readonly string[];
   #deadline = Infinity;

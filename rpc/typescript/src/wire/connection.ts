@@ -111,7 +111,6 @@ export abstract class Connection {
   readonly #beat = (): void => {
     this.#stopHeartbeat = after(this.#interval / 2, this.#beat);
     this.outbox.send([HEARTBEAT]);
-    this.outbox.unstick();
     const heardAt = this.#heardAt;
     if (performance.now() - heardAt < 2 * this.#interval) return;
     // It may be this process that stood still. What has arrived meanwhile is read before the peer is judged.

@@ -21,6 +21,7 @@ const BATCH_BYTES = 64 << 10;
 /** An item of this size is not worth copying into a batch. */
 const ALONE_BYTES = 16 << 10;
 const BATCH_MS = 1;
+const PROBE_BYTES = 4096;
 
 export interface Item {
   payload: Uint8Array;
@@ -54,6 +55,7 @@ export class Outbound {
   #held: Item | undefined;
   #heldBytes = 0;
   #lastCost = 0;
+  #probe = 0;
   #items = 0;
   #bytes = 0;
   #itemsSent = 0;
@@ -79,7 +81,7 @@ export class Outbound {
   bind(connection: Connection, id = connection.newId()): number {
     this.connection = connection;
     this.id = id;
-    this.#items = this.#bytes = this.#itemsSent = this.#bytesSent = this.#wanted = 0;
+    this.#items = this.#bytes = this.#itemsSent = this.#bytesSent = this.#wanted = this.#probe = 0;
     this.#paused = false;
     connection.outbound.set(id, this);
     return id;
@@ -102,7 +104,7 @@ export class Outbound {
     this.#batchLimit = Math.max(1, Math.floor(window / 4));
     if (this.#paused) return;
     this.#paused = true;
-    this.connection?.outbox.admit(this, this.#made === 0);
+    this.connection?.outbox.admit(this, !this.#heldBytes && (this.#made === 0 || this.#tight));
   }
 
   closed(error: WireError | undefined, _position: number): void {
@@ -232,8 +234,7 @@ export class Outbound {
   }
 
   protected make(): Item | undefined {
-    // An item is taken to be as large as the one before, so that few are made only to wait here for credit.
-    if (this.ending || !this.#affords(this.#lastCost)) return undefined;
+    if (this.ending || !this.#affords(this.#estimate())) return undefined;
     const { sendLimits, limits, outbound } = this.connection as Connection;
     const value = this.source.poll(this.#items - this.#itemsSent);
     if (value === PENDING) return undefined;
@@ -252,6 +253,7 @@ export class Outbound {
       );
       const item = { payload, streams: streams.length ? streams.map((each) => this.owner.sends(...each)) : NONE };
       this.#made++;
+      this.#probe = 0;
       this.#lastCost = costOf(item);
       return item;
     } catch (error) {
@@ -259,6 +261,20 @@ export class Outbound {
       this.stop(this.#misfit(error));
       return undefined;
     }
+  }
+
+  /**
+   * The credit to wait for before an item is made. If one like the last would not fit, the reader must first show
+   * by a grant that it still reads. The ask is small, since credit that an idle producer holds cannot be taken back.
+   */
+  #estimate(): number {
+    if (!this.#tight) return 0;
+    this.#probe ||= Math.max(this.#bytes + 1, this.#bytesSent + Math.min(this.#lastCost, PROBE_BYTES));
+    return this.#probe - this.#bytesSent;
+  }
+
+  get #tight(): boolean {
+    return this.#bytesSent + this.#lastCost > this.#bytes;
   }
 
   #misfit(error: unknown): AgentStreamError {

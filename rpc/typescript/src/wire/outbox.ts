@@ -12,6 +12,8 @@ const CONGESTED_BYTES = 512 << 10;
 const PIECE_BYTES = 96 << 10;
 /** Async producers that run together share one slice of time, so more of them at once would mean smaller batches. */
 const JOBS_PER_TICK = 16;
+const TRICKLE_JOBS = 4;
+const TRICKLE_MS = 20;
 
 /** Something that sends data when it gets its turn, and asks for another turn if it has more. */
 export interface Job {
@@ -35,8 +37,8 @@ export class Outbox {
   #weight = 0;
   readonly #batchers = new Set<Batcher>();
   readonly #ready = new Set<Job>();
-  /** Streams that have made no item yet. Each may make one that must wait for credit, so they start by degrees. */
-  readonly #fresh = new Set<Job>();
+  /** Streams whose next item may well have to wait for credit. They go on only while few such items are held. */
+  readonly #risky = new Set<Job>();
   readonly #values = new Map<number, WaitingValue>();
   readonly #transfers = new Map<number, Job>();
   #valueBytes = 0;
@@ -44,6 +46,7 @@ export class Outbox {
   #held = 0;
   #turns = 0;
   #scheduled = false;
+  #trickling = false;
   #closed = false;
   /** When the last message left, by `performance.now()`. */
   sentAt = 0;
@@ -128,15 +131,15 @@ export class Outbox {
   /** Counts the bytes of items that are made and wait for credit. */
   hold(bytes: number): void {
     this.#held += bytes;
-    if (bytes < 0 && this.#fresh.size) this.schedule();
+    if (bytes < 0 && this.#risky.size) this.schedule();
   }
 
   /** Gives the job a turn, at once if no other waits. */
-  admit(job: Job, fresh: boolean): void {
+  admit(job: Job, risky: boolean): void {
     this.schedule();
-    const queued = this.#ready.size > 0 || (fresh && (this.#fresh.size > 0 || this.#held > this.#heldLimit));
+    const queued = this.#ready.size > 0 || (risky && (this.#risky.size > 0 || this.#held > this.#heldLimit));
     if (queued || this.#congested || this.#turns >= JOBS_PER_TICK) {
-      (fresh ? this.#fresh : this.#ready).add(job);
+      (risky ? this.#risky : this.#ready).add(job);
     } else {
       this.#turns++;
       job.resume();
@@ -154,13 +157,15 @@ export class Outbox {
   }
 
   readonly drained = (): void => {
-    if (this.#ready.size || this.#fresh.size || this.#values.size) this.schedule();
+    if (this.#ready.size || this.#risky.size || this.#values.size) this.schedule();
   };
 
-  /** Starts a few fresh streams whatever is held, in case the readers of the held items never pull again. */
-  unstick(): void {
-    this.#run(this.#fresh, JOBS_PER_TICK);
-  }
+  /** The readers of the held items may never pull again, so other streams are slowed and not stopped. */
+  readonly #trickle = (): void => {
+    this.#trickling = false;
+    this.#run(this.#risky, TRICKLE_JOBS);
+    this.drained();
+  };
 
   schedule(): void {
     if (this.#scheduled || this.#closed) return;
@@ -176,8 +181,12 @@ export class Outbox {
     this.#sendValues();
     const mayStart = this.#held <= this.#heldLimit;
     this.#run(this.#ready, JOBS_PER_TICK);
-    if (mayStart) this.#run(this.#fresh, JOBS_PER_TICK);
-    if (!this.#congested && (this.#ready.size || (mayStart && this.#fresh.size))) this.schedule();
+    if (mayStart) this.#run(this.#risky, JOBS_PER_TICK);
+    else if (this.#risky.size && !this.#trickling) {
+      this.#trickling = true;
+      setTimeout(this.#trickle, TRICKLE_MS);
+    }
+    if (!this.#congested && (this.#ready.size || (mayStart && this.#risky.size))) this.schedule();
   };
 
   #run(jobs: Set<Job>, most: number): void {
@@ -209,6 +218,6 @@ export class Outbox {
   close(): void {
     this.flush();
     this.#closed = true;
-    for (const waiting of [this.#ready, this.#fresh, this.#values, this.#transfers]) waiting.clear();
+    for (const waiting of [this.#ready, this.#risky, this.#values, this.#transfers]) waiting.clear();
   }
 }
