@@ -6,6 +6,9 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 # Runs a target of rpc/jvm, or says that it is skipped. CI skips nothing.
 JVM = $(if $(CI)$(and $(shell command -v mvn),$(shell command -v javac)),$(MAKE) -C rpc/jvm,@echo No JDK or Maven. Skipping the JVM target)
 
+# The same for rpc/typescript.
+NODE = $(if $(CI)$(and $(shell command -v node),$(shell command -v npm)),,@echo No Node or npm. Skipping:)
+
 .PHONY: test lint
 
 test: $(VENV)/.dev
@@ -18,6 +21,8 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(JVM) lint
+	$(NODE) $(BIN)/python -m fixtures.typescript.build
+	$(NODE) npm --prefix rpc/typescript --silent run lint
 
 $(VENV)/.core: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)

@@ -1,4 +1,4 @@
-"""The agents of the TypeScript tests. Each test implements the methods that it needs; the bodies here serve durable calls."""
+"""The agents of the TypeScript tests. A test implements what it needs; these bodies serve the durable calls."""
 
 import datetime
 import decimal

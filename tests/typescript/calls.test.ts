@@ -111,6 +111,21 @@ test("a bad value names its path, and moves nothing", async () => {
   assert.deepEqual(await agent.echo(odd), odd);
 });
 
+test("values at each edge of an encoding's width come back unchanged, alone and in batches", async () => {
+  const edges = [0, 23, 24, 255, 256, 65535, 65536, 2 ** 32 - 1, 2 ** 32, 2 ** 53 - 1];
+  const texts = ["\x7f", "\x80", "\u07ff", "\u0800", "\ud7ff", "\ue000", "\u{1F30A}"];
+  const values: JsonValue[] = [
+    ...edges.flatMap((edge) => [edge, -edge, Math.max(-edge - 1, Number.MIN_SAFE_INTEGER), edge + 0.5]),
+    ...edges.slice(0, 7).flatMap((size) => [range(size), ...texts.map((text) => text.repeat(size))]),
+  ];
+  const { agent } = await lab({ echo, documents: () => values });
+  assert.deepEqual(await agent.documents().collect(), values);
+  assert.deepEqual(await Promise.all(values.map((value) => agent.echo(value))), values);
+  await assert.rejects(agent.echo(`${"x".repeat(99)}\udc00`), /echo\.value: .*lone surrogate/);
+  // It would take a terabyte.
+  await assert.rejects(agent.echo(Array(999_999).fill("x".repeat(1 << 20))), /max_value_bytes/);
+});
+
 test("each limit on a value holds at its bound, refuses one past it, and leaves the connection open", async () => {
   const limits = { maxDepth: 4, maxElements: 10, maxValueBytes: 200_000 };
   const strict = await dial((await host({ echo }, { limits })).url);

@@ -6,7 +6,6 @@ import math
 import os
 import re
 import subprocess
-import sys
 import uuid
 from decimal import Decimal
 from pathlib import Path

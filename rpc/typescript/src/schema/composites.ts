@@ -2,7 +2,7 @@ import { Type } from "cborg";
 import { isPlain } from "../streams/source.js";
 import { AgentStream, movable } from "../streams/stream.js";
 import { writeEntries, writeList } from "./scalars.js";
-import { type Codec, IGNORED, Misfit, notValue, quoted, STREAM_TAG, setOwn, within } from "./tokens.js";
+import { type Codec, IGNORED, Misfit, notValue, quoted, setOwn, within } from "./tokens.js";
 
 export function list(item: Codec): Codec {
   return {
@@ -95,7 +95,7 @@ export function pairDict(key: Codec, value: Codec): Codec {
 
 export function optional(inner: Codec): Codec {
   return {
-    write: (value, writer) => (value === null ? writer.add(Type.null, null) : inner.write(value, writer)),
+    write: (value, writer) => (value === null ? writer.simple(null) : inner.write(value, writer)),
     read: (token, reader) => (token.type === Type.null ? null : inner.read(token, reader)),
   };
 }
@@ -122,7 +122,7 @@ function tagged(
       const [tag, inner] = split(value as Record<string, unknown>);
       const codec = member(tag);
       writer.open(Type.array, 2);
-      writer.add(Type.string, tag);
+      writer.text(tag as string);
       codec.write(inner, writer);
       writer.leave();
     },
@@ -161,8 +161,7 @@ export function stream(item: Codec): Codec {
       movable(value);
       writer.streams ??= new Map();
       if (writer.streams.has(value)) throw new Misfit("the same stream is in this value twice");
-      writer.add(Type.tag, STREAM_TAG);
-      writer.add(Type.uint, writer.streams.size);
+      writer.stream(writer.streams.size);
       writer.streams.set(value, item);
     },
     read(token, reader) {
@@ -207,7 +206,7 @@ export function fields(all: readonly FieldCodec[], form: "record" | "arguments")
       for (let index = 0; index < all.length; index++) {
         if (values[index] === undefined) continue;
         const { name, codec } = all[index] as FieldCodec;
-        writer.add(Type.string, name);
+        writer.text(name);
         try {
           codec.write(values[index], writer);
         } catch (error) {

@@ -7,10 +7,6 @@ function isInteger(token: Token): boolean {
   return token.type === Type.uint || token.type === Type.negint;
 }
 
-function writeInteger(value: number | bigint, writer: Writer): void {
-  writer.add(value < 0 ? Type.negint : Type.uint, value);
-}
-
 function integer(kind: string, least: number | bigint, most: number | bigint): Codec {
   const wide = typeof most === "bigint";
   const check = <N extends number | bigint>(value: N): N => {
@@ -23,7 +19,7 @@ function integer(kind: string, least: number | bigint, most: number | bigint): C
     write(value, writer) {
       if (typeof value !== typeof most) throw notValue(wide ? `${kind} as a bigint` : kind, value);
       if (!wide && !Number.isInteger(value)) throw new Misfit(`expected ${kind}, got ${value}`);
-      writeInteger(check(value as number | bigint), writer);
+      writer.integer(check(value as number | bigint));
     },
     read(token) {
       if (!isInteger(token)) throw notToken(kind, token);
@@ -40,7 +36,7 @@ function text(kind: string, example: string, fits: (text: string) => boolean, no
   return {
     write(value, writer) {
       if (typeof value !== "string") throw notValue(`${kind} as a string`, value);
-      writer.add(Type.string, check(value));
+      writer.text(check(value));
     },
     read(token) {
       if (token.type !== Type.string) throw notToken(kind, token);
@@ -87,11 +83,10 @@ const int = integer("int", Number.MIN_SAFE_INTEGER, Number.MAX_SAFE_INTEGER);
 
 const json: Codec = {
   write(value, writer) {
-    if (value === null) writer.add(Type.null, null);
+    if (value === null || typeof value === "boolean") writer.simple(value);
     else if (typeof value === "string") writer.text(value);
-    else if (typeof value === "boolean") SCALARS.bool.write(value, writer);
-    else if (Number.isSafeInteger(value) && !Object.is(value, -0)) writeInteger(value as number, writer);
-    else if (Number.isFinite(value)) writer.add(Type.float, value);
+    else if (Number.isSafeInteger(value) && !Object.is(value, -0)) writer.integer(value as number);
+    else if (Number.isFinite(value)) writer.float(value as number);
     else if (Array.isArray(value)) writeList(value, writer, () => json);
     else if (isPlain(value)) writeEntries(value, writer, json);
     else throw typeof value === "number" ? new Misfit(`JSON cannot hold ${value}`) : notValue("json", value);
@@ -112,7 +107,7 @@ export const SCALARS: Record<ScalarKind, Codec> = {
     write(value, writer) {
       // A method that returns nothing gives undefined.
       if (value !== null && value !== undefined) throw notValue("null", value);
-      writer.add(Type.null, null);
+      writer.simple(null);
     },
     read(token) {
       if (token.type !== Type.null) throw notToken("null", token);
@@ -122,7 +117,7 @@ export const SCALARS: Record<ScalarKind, Codec> = {
   bool: {
     write(value, writer) {
       if (typeof value !== "boolean") throw notValue("bool", value);
-      writer.add(value ? Type.true : Type.false, value);
+      writer.simple(value);
     },
     read(token) {
       if (typeof token.value !== "boolean") throw notToken("bool", token);
@@ -132,7 +127,7 @@ export const SCALARS: Record<ScalarKind, Codec> = {
   float: {
     write(value, writer) {
       if (typeof value !== "number") throw notValue("float", value);
-      writer.add(Type.float, value);
+      writer.float(value);
     },
     read(token) {
       if (token.type === Type.float) return token.value;
@@ -155,7 +150,7 @@ export const SCALARS: Record<ScalarKind, Codec> = {
   bytes: {
     write(value, writer) {
       if (!(value instanceof Uint8Array)) throw notValue("bytes as a Uint8Array", value);
-      writer.add(Type.bytes, value);
+      writer.blob(value);
     },
     read(token) {
       if (token.type !== Type.bytes) throw notToken("bytes", token);

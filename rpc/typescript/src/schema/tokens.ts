@@ -1,12 +1,12 @@
 // Values go to and from CBOR as tokens, under the direction of their type. A decoder that builds values by itself
 // could not tell 1.0 from 1, and would build a value that is past a limit before anything could refuse it.
 
-import { encode, Token, Tokenizer, Type } from "cborg";
+import { encodeInto, Token, Tokenizer, Type } from "cborg";
 import { type ErrorCode, InvalidValue } from "../errors.js";
 import type { Limits } from "../limits.js";
 import type { AgentStream } from "../streams/stream.js";
 
-export const STREAM_TAG = 24947;
+const STREAM_TAG = 24947;
 
 export type ValueLimits = Pick<Limits, "maxValueBytes" | "maxDepth" | "maxElements">;
 
@@ -55,7 +55,7 @@ export function notToken(expected: string, token: Token): Misfit {
 }
 
 export function tooLarge(size: number, limit: number): Misfit {
-  return new Misfit(`the value takes ${size} bytes, and max_value_bytes is ${limit}`, "LIMIT_EXCEEDED");
+  return new Misfit(`the value takes at least ${size} bytes, and max_value_bytes is ${limit}`, "LIMIT_EXCEEDED");
 }
 
 export function setOwn(object: Record<string, unknown>, key: string, value: unknown): void {
@@ -91,29 +91,83 @@ class Meter {
 
 const ENCODE_TOKENS = { float64: true, typeEncoders: { Array: (tokens: Token[]) => tokens } };
 
+/** Encodes tokens whose size is known, such as those of many items at once. */
+export function encodeTokens(tokens: Token[], size: number): Uint8Array {
+  const bytes = new Uint8Array(size);
+  encodeInto(tokens, bytes, ENCODE_TOKENS);
+  return bytes;
+}
+
+function headSize(argument: number | bigint): number {
+  return argument < 24 ? 1 : argument < 256 ? 2 : argument < 65536 ? 3 : argument < 2 ** 32 ? 5 : 9;
+}
+
+function utf8Size(text: string): number {
+  if (text.length > 64 && !/[\u0080-\uffff]/.test(text)) return text.length;
+  let size = text.length;
+  for (let index = 0; index < text.length; index++) {
+    const unit = text.charCodeAt(index);
+    // Each half of a surrogate pair stands for two bytes.
+    if (unit > 0x7f) size += unit < 0x800 || (unit & 0xf800) === 0xd800 ? 1 : 2;
+  }
+  return size;
+}
+
+/** Collects one value's tokens, and counts its bytes. So a value that is too large is refused before it is encoded. */
 export class Writer extends Meter {
-  readonly #tokens: Token[] = [];
+  readonly tokens: Token[] = [];
+  size = 0;
   /** The streams that were met, in order, each with the codec of its items. None has moved. */
   streams: Map<AgentStream<unknown>, Codec> | undefined;
 
-  add(type: Type, value: unknown): void {
-    this.#tokens.push(new Token(type, value));
+  #add(type: Type, value: unknown, size: number): void {
+    this.tokens.push(new Token(type, value));
+    this.size += size;
+    if (this.size > this.limits.maxValueBytes) throw tooLarge(this.size, this.limits.maxValueBytes);
+  }
+
+  simple(value: boolean | null): void {
+    this.#add(value === null ? Type.null : value ? Type.true : Type.false, value, 1);
+  }
+
+  integer(value: number | bigint): void {
+    this.#add(value < 0 ? Type.negint : Type.uint, value, headSize(value < 0 ? -1 - Number(value) : value));
+  }
+
+  float(value: number): void {
+    this.#add(Type.float, value, 9);
   }
 
   text(value: string): void {
-    if (!value.isWellFormed()) throw new Misfit("the text holds a lone surrogate, which UTF-8 cannot carry");
-    this.add(Type.string, value);
+    const size = utf8Size(value);
+    if (size > value.length && !value.isWellFormed()) {
+      throw new Misfit("the text holds a lone surrogate, which UTF-8 cannot carry");
+    }
+    this.#add(Type.string, value, headSize(size) + size);
+  }
+
+  blob(value: Uint8Array): void {
+    this.#add(Type.bytes, value, headSize(value.length) + value.length);
+  }
+
+  stream(index: number): void {
+    this.#add(Type.tag, STREAM_TAG, 3);
+    this.integer(index);
   }
 
   open(type: Type, size: number): void {
     this.enter(size);
-    this.add(type, size);
+    this.#add(type, size, headSize(size));
+  }
+
+  /** Copies what the user could still change, for a value that is encoded later. */
+  snapshot(): Token[] {
+    for (const token of this.tokens) if (token.type === Type.bytes) token.value = new Uint8Array(token.value);
+    return this.tokens;
   }
 
   bytes(): Uint8Array {
-    const bytes = encode(this.#tokens, ENCODE_TOKENS);
-    if (bytes.length > this.limits.maxValueBytes) throw tooLarge(bytes.length, this.limits.maxValueBytes);
-    return bytes;
+    return encodeTokens(this.tokens, this.size);
   }
 }
 

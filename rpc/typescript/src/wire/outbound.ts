@@ -1,7 +1,8 @@
 // The sending end of a remote stream. It polls its source only for items that the reader has granted.
 
+import type { Token } from "cborg";
 import { AgentStreamError, ProducerFailed } from "../errors.js";
-import { type Codec, Misfit } from "../schema/tokens.js";
+import { type Codec, encodeTokens, Misfit, Writer } from "../schema/tokens.js";
 import {
   closedByReader,
   DONE,
@@ -15,7 +16,7 @@ import {
 } from "../streams/source.js";
 import type { Connection } from "./connection.js";
 import { END, type Frame, fromWire, ITEMS, type Payload, STREAM_COST, WANT, type WireError } from "./frames.js";
-import { type Owner, pack } from "./owner.js";
+import { moveStreams, type Owner } from "./owner.js";
 
 const BATCH_BYTES = 64 << 10;
 /** An item of this size is not worth copying into a batch. */
@@ -24,15 +25,13 @@ const BATCH_MS = 1;
 const PROBE_BYTES = 4096;
 
 export interface Item {
-  payload: Uint8Array;
+  /** The encoding of an item that travels alone, or the tokens of one that is encoded with its batch. */
+  content: Uint8Array | Token[];
+  cost: number;
   streams: readonly Outbound[];
 }
 
 const NONE = Object.freeze([]);
-
-function costOf(item: Item): number {
-  return item.payload.length + item.streams.length * STREAM_COST;
-}
 
 export class Outbound {
   readonly source: Source;
@@ -62,7 +61,8 @@ export class Outbound {
   #bytesSent = 0;
   #wanted = 0;
   #batchLimit = 1;
-  #batch: Uint8Array[] = [];
+  #batch: Token[] = [];
+  #batchCount = 0;
   #batchBytes = 0;
   #batchDue = 0;
   /** Waiting for a turn, or for the last piece of an item to leave. */
@@ -93,8 +93,7 @@ export class Outbound {
     this.connection?.outbound.delete(this.id);
     this.connection?.outbox.withdraw(this.id);
     this.connection = undefined;
-    this.#batch = [];
-    this.#batchBytes = 0;
+    this.#dropBatch();
   }
 
   credit(items: number, bytes: number, window: number, _position: number): void {
@@ -171,7 +170,7 @@ export class Outbound {
       if (this.ending) this.sendEnd();
       return false;
     }
-    const cost = costOf(item);
+    const { content, cost } = item;
     if (!this.#affords(cost)) {
       this.#hold(cost);
       return false;
@@ -181,23 +180,24 @@ export class Outbound {
     this.#itemsSent++;
     this.#bytesSent += cost;
     const { outbox } = connection;
-    if (item.streams.length || cost >= ALONE_BYTES) {
+    if (content instanceof Uint8Array) {
       this.seal();
       const seq = this.seq++;
       const frame = (payload: Payload) => this.itemFrame(connection, seq, payload, item.streams);
       this.#paused = true;
-      if (!outbox.sendPayload(this.id, item.payload, frame, () => this.resume())) outbox.requeue(this);
+      if (!outbox.sendPayload(this.id, content, frame, () => this.resume())) outbox.requeue(this);
       return false;
     }
     const now = performance.now();
-    if (this.#batch.push(item.payload) === 1) {
+    for (const token of content) this.#batch.push(token);
+    if (++this.#batchCount === 1) {
       // The first item leaves at once.
       this.#batchDue = this.#itemsSent === 1 ? 0 : now + BATCH_MS;
       outbox.batching(this);
     }
     this.#batchBytes += cost;
     this.seq++;
-    if (this.#batch.length < this.#batchLimit && this.#batchBytes < BATCH_BYTES && now < this.#batchDue) return true;
+    if (this.#batchCount < this.#batchLimit && this.#batchBytes < BATCH_BYTES && now < this.#batchDue) return true;
     this.#paused = true;
     outbox.requeue(this);
     return false;
@@ -244,18 +244,17 @@ export class Outbound {
       return undefined;
     }
     try {
-      const { payload, streams } = pack(
-        this.#codec,
-        value,
-        sendLimits,
-        this.owner.label,
-        limits.maxStreams - outbound.size,
-      );
-      const item = { payload, streams: streams.length ? streams.map((each) => this.owner.sends(...each)) : NONE };
+      const writer = new Writer(sendLimits);
+      this.#codec.write(value, writer);
+      const moved = moveStreams(writer, this.owner.label, limits.maxStreams - outbound.size);
       this.#made++;
       this.#probe = 0;
-      this.#lastCost = costOf(item);
-      return item;
+      this.#lastCost = writer.size + moved.length * STREAM_COST;
+      return {
+        content: moved.length || writer.size >= ALONE_BYTES ? writer.bytes() : writer.snapshot(),
+        cost: this.#lastCost,
+        streams: moved.length ? moved.map((each) => this.owner.sends(...each)) : NONE,
+      };
     } catch (error) {
       discard(value);
       this.stop(this.#misfit(error));
@@ -290,20 +289,16 @@ export class Outbound {
   }
 
   seal(): void {
-    const batch = this.#batch;
-    if (!batch.length) return;
-    let payload = batch[0] as Uint8Array;
-    if (batch.length > 1) {
-      payload = new Uint8Array(this.#batchBytes);
-      let offset = 0;
-      for (const item of batch) {
-        payload.set(item, offset);
-        offset += item.length;
-      }
-    }
+    const count = this.#batchCount;
+    if (!count) return;
+    const payload = encodeTokens(this.#batch, this.#batchBytes);
+    this.#dropBatch();
+    this.connection?.outbox.send([ITEMS, this.id, this.seq - count, count, payload]);
+  }
+
+  #dropBatch(): void {
     this.#batch = [];
-    this.#batchBytes = 0;
-    this.connection?.outbox.send([ITEMS, this.id, this.seq - batch.length, batch.length, payload]);
+    this.#batchCount = this.#batchBytes = 0;
   }
 
   protected sendEnd(): void {

@@ -32,17 +32,20 @@ export interface Packed {
 
 const NONE = Object.freeze([]);
 
-/** Encodes a value and moves its streams, of which it may hold `room`. If it throws, nothing has moved. */
+/** Moves the streams of a value that has been written, of which it may hold `room`. If it throws, none has moved. */
+export function moveStreams({ streams }: Writer, label: string, room: number): Packed["streams"] {
+  if (!streams) return NONE;
+  if (streams.size > Math.min(room, MAX_LISTED_STREAMS)) {
+    throw new Misfit("the value would open more streams than max_streams", "LIMIT_EXCEEDED");
+  }
+  return Array.from(streams, ([stream, item]) => [move(stream, `sent by ${label}()`), item] as const);
+}
+
+/** Encodes arguments or a result, and moves its streams. It throws `Misfit`, and then nothing has moved. */
 export function pack(codec: Codec, value: unknown, limits: ValueLimits, label: string, room: number): Packed {
   const writer = new Writer(limits);
   codec.write(value, writer);
-  const payload = writer.bytes();
-  if (!writer.streams) return { payload, streams: NONE };
-  if (writer.streams.size > Math.min(room, MAX_LISTED_STREAMS)) {
-    throw new Misfit("the value would open more streams than max_streams", "LIMIT_EXCEEDED");
-  }
-  const streams = Array.from(writer.streams, ([stream, item]) => [move(stream, `sent by ${label}()`), item] as const);
-  return { payload, streams };
+  return { payload: writer.bytes(), streams: moveStreams(writer, label, room) };
 }
 
 /** A reader of a payload that introduces `streams`. */
