@@ -7,6 +7,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from agentstream.app import App, Server, serve
+    from agentstream.client import AgentByName, CallByName, CallStatus, Client, connect
     from agentstream.errors import (
         AgentStreamError,
         CommandError,
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
         StreamClosed,
         StreamMoved,
     )
+    from agentstream.host import Context, Principal, context
     from agentstream.limits import Limits
     from agentstream.schema import (
         I8,
@@ -54,10 +57,16 @@ __all__ = [
     "U16",
     "U32",
     "U64",
+    "AgentByName",
     "AgentEffect",
     "AgentStream",
     "AgentStreamError",
+    "App",
+    "CallByName",
+    "CallStatus",
+    "Client",
     "CommandError",
+    "Context",
     "Disconnected",
     "End",
     "Err",
@@ -69,16 +78,21 @@ __all__ = [
     "Named",
     "Ok",
     "Outcome",
+    "Principal",
     "ProducerFailed",
     "Result",
     "SchemaError",
+    "Server",
     "StreamBusy",
     "StreamClosed",
     "StreamMoved",
     "StreamWriter",
     "agent",
     "command",
+    "connect",
+    "context",
     "entity",
+    "serve",
     "stream",
     "workflow",
 ]

@@ -29,6 +29,8 @@ class Limits:
     """Calls open at once on one connection."""
     max_idle_sessions: int = 10_000
     """Sessions that stay loaded with no call running. Past it, the one that has been idle longest is unloaded."""
+    max_journal_bytes: int = 64 << 20
+    """What one durable call keeps of its output. Past it, read items are trimmed and unread ones hold the producer."""
     heartbeat: float = 15.0
     """A peer that is silent for two of these is disconnected. Shorter than proxies' usual idle timeouts."""
     stall_timeout: float = 60.0

@@ -1,0 +1,5 @@
+"""The `agentstream` command."""
+
+from agentstream.cli._main import main
+
+__all__ = ["main"]

@@ -1,0 +1,43 @@
+"""Calling agents."""
+
+from agentstream.client._by_name import AgentByName, CallByName, find
+from agentstream.client._call import MOST_TURNS, Options
+from agentstream.client._client import (
+    CALLS_PAGE,
+    MOST_CALL_ID,
+    MOST_METADATA,
+    Client,
+    connect,
+    connected,
+    milliseconds_at,
+)
+from agentstream.client._control import CONTROL, CallStatus, Control, control_definition
+from agentstream.client._dialer import Dialer, url_dialer
+from agentstream.client._origin import ORIGIN, Origin
+from agentstream.client._session import MOST_IDENTITY_BYTES, SessionRef, remote_method
+
+__all__ = [
+    "CALLS_PAGE",
+    "CONTROL",
+    "MOST_CALL_ID",
+    "MOST_IDENTITY_BYTES",
+    "MOST_METADATA",
+    "MOST_TURNS",
+    "ORIGIN",
+    "AgentByName",
+    "CallByName",
+    "CallStatus",
+    "Client",
+    "Control",
+    "Dialer",
+    "Options",
+    "Origin",
+    "SessionRef",
+    "connect",
+    "connected",
+    "control_definition",
+    "find",
+    "milliseconds_at",
+    "remote_method",
+    "url_dialer",
+]

@@ -1,0 +1,16 @@
+"""Serving agents: sessions, turns and calls."""
+
+from agentstream.host._context import Context, context, current_call
+from agentstream.host._host import Auth, Host
+from agentstream.host._invocation import Invocation
+from agentstream.host._principal import Principal
+
+__all__ = [
+    "Auth",
+    "Context",
+    "Host",
+    "Invocation",
+    "Principal",
+    "context",
+    "current_call",
+]

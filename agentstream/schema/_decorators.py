@@ -172,7 +172,7 @@ class _Stream:
                     )
                 return source if isinstance(source, AgentStream) else aiter(source)
 
-            return deferred(start, ())
+            return deferred(start)
 
         wrapper = functools.wraps(function)(generate if inspect.isasyncgenfunction(function) else defer)
         setattr(wrapper, HANDLER, handler)

@@ -1,12 +1,13 @@
 """`AgentStream`, and the parts that the layers above build streams from."""
 
 from agentstream.streams._channel import StreamWriter
-from agentstream.streams._discard import discard
+from agentstream.streams._discard import discard, streams_in
 from agentstream.streams._endings import END, End, Outcome, is_interruption, producer_failure, relayed, sole_cause
 from agentstream.streams._job import GRACE, Job
 from agentstream.streams._loop import SLICE, AsyncioLoop, Loop, Timer, Waiter, current_loop, wake
+from agentstream.streams._pipes import Deferred
 from agentstream.streams._source import FEEDS, NO_SINK, Sink, Source
-from agentstream.streams._stream import AgentStream, check_movable, deferred, move
+from agentstream.streams._stream import AgentStream, Reservation, check_movable, deferred, move
 
 __all__ = [
     "END",
@@ -16,10 +17,12 @@ __all__ = [
     "SLICE",
     "AgentStream",
     "AsyncioLoop",
+    "Deferred",
     "End",
     "Job",
     "Loop",
     "Outcome",
+    "Reservation",
     "Sink",
     "Source",
     "StreamWriter",
@@ -34,5 +37,6 @@ __all__ = [
     "producer_failure",
     "relayed",
     "sole_cause",
+    "streams_in",
     "wake",
 ]

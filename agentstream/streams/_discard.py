@@ -1,7 +1,7 @@
-"""Closes the streams inside an item that nobody will read."""
+"""Finds the streams inside a value without its schema, to close those that nobody will read."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import attrs
 
@@ -18,12 +18,17 @@ class Discardable:
 
 
 def discard(items: Iterable[object]) -> None:
+    for stream in streams_in(items):
+        stream._discard()
+
+
+def streams_in(items: Iterable[object]) -> Iterator[Discardable]:
     pending = [item for item in items if type(item) not in _ATOMS]
     seen: set[int] = set()
     while pending:
         value = pending.pop()
         if isinstance(value, Discardable):
-            value._discard()
+            yield value
         elif id(value) not in seen:
             seen.add(id(value))
             pending += [part for part in _parts(value) if type(part) not in _ATOMS]

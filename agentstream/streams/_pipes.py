@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Sequence
 from contextvars import copy_context
 from typing import Any
@@ -277,7 +278,7 @@ class Merge(Source):
     def __init__(self, upstreams: Sequence[Source]) -> None:
         super().__init__()
         self.legs = {_Leg(self, upstream): None for upstream in upstreams}
-        self.idle = dict(self.legs)  # In the order in which they are asked next.
+        self.idle = OrderedDict(self.legs)  # In the order in which they are asked next.
 
     def comes_from(self) -> tuple[str, ...]:
         return tuple(call for leg in self.legs for call in leg.upstream.comes_from())
@@ -302,7 +303,7 @@ class Merge(Source):
         return False
 
     def _stop(self, error: AgentStreamError | None, abandon: bool) -> None:
-        legs, self.legs, self.idle = self.legs, {}, {}
+        legs, self.legs, self.idle = self.legs, {}, OrderedDict()
         for leg in legs:
             self._begin_cleaning()
             leg.upstream.close(error, abandon=abandon)

@@ -121,7 +121,7 @@ class Source:
 
     def _produce(self) -> bool:
         """Called when the sink wants an item and none is ready. True if it has put items in `ready`."""
-        raise NotImplementedError
+        return False
 
     def _stop(self, error: AgentStreamError | None, abandon: bool) -> None:
         """Called once, on close, even after the ending."""

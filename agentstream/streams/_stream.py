@@ -9,7 +9,7 @@ from typing import Any, Generic, Literal, Self, TypeVar, overload
 
 from agentstream.errors import AgentStreamError, StreamBusy, StreamClosed, StreamMoved
 from agentstream.streams._channel import Channel, StreamWriter
-from agentstream.streams._discard import Discardable, discard
+from agentstream.streams._discard import Discardable, discard, streams_in
 from agentstream.streams._endings import END, End, Outcome, outcome_of
 from agentstream.streams._loop import SLICE, Loop, Waiter, current_loop, running_loop
 from agentstream.streams._pipes import Deferred, Filter, Finalized, Map, Merge, Skip, Take, Window
@@ -287,7 +287,25 @@ def move(stream: AgentStream[Any], to: str) -> Source:
     return source
 
 
-def deferred(start: Callable[[], Awaitable[AsyncIterable[T]]], owned: Iterable[object] = ()) -> AgentStream[T]:
+class Reservation:
+    """Makes the streams in some values count as moved, for a call that does not know its types yet."""
+
+    def __init__(self, values: Iterable[object], to: str) -> None:
+        self._streams = [stream for stream in streams_in(values) if isinstance(stream, AgentStream)]
+        for stream in self._streams:
+            check_movable(stream)
+        for stream in self._streams:
+            stream._moved_to, stream._until = to, 0.0
+
+    def release(self) -> list[AgentStream[Any]]:
+        """Makes them usable again. The caller moves or closes them before it awaits."""
+        streams, self._streams = self._streams, []
+        for stream in streams:
+            stream._moved_to = ""
+        return streams
+
+
+def deferred(start: Callable[[], Awaitable[AsyncIterable[T]]]) -> AgentStream[T]:
     """A stream of what `start` returns. `start` runs at the first pull."""
 
     async def make() -> Source:

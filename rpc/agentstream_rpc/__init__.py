@@ -1,0 +1,40 @@
+"""The agentstream wire protocol, with no I/O, clock or event loop. It is not public API."""
+
+from agentstream_rpc._endpoint import TICKS, CallListener, Endpoint, Reading, Request, Resume
+from agentstream_rpc._frames import (
+    CALL_FAILED,
+    MAX_ERROR_TEXT,
+    MAX_MESSAGE,
+    MAX_STREAMS_IN_VALUE,
+    PRODUCER_FAILED,
+    REFUSED,
+    STREAM_COST,
+    SUBPROTOCOL,
+    Failure,
+    ProtocolError,
+)
+from agentstream_rpc._incoming import Batch, Incoming
+from agentstream_rpc._outgoing import Outgoing, Producer
+
+__all__ = [
+    "CALL_FAILED",
+    "MAX_ERROR_TEXT",
+    "MAX_MESSAGE",
+    "MAX_STREAMS_IN_VALUE",
+    "PRODUCER_FAILED",
+    "REFUSED",
+    "STREAM_COST",
+    "SUBPROTOCOL",
+    "TICKS",
+    "Batch",
+    "CallListener",
+    "Endpoint",
+    "Failure",
+    "Incoming",
+    "Outgoing",
+    "Producer",
+    "ProtocolError",
+    "Reading",
+    "Request",
+    "Resume",
+]

@@ -1,0 +1,55 @@
+"""`serve`: an app on a port."""
+
+import ssl as _ssl
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+
+import anyio
+
+from agentstream.app._app import App
+from agentstream.transport import Listener, bind
+
+
+@dataclass(frozen=True)
+class Server:
+    """A server that is listening."""
+
+    url: str
+    port: int
+
+
+def serve(
+    app: App | Sequence[type], *, host: str = "127.0.0.1", port: int = 7878, ssl: _ssl.SSLContext | None = None
+) -> AbstractAsyncContextManager[Server]:
+    """Serves an app while the block runs. Port 0 takes any free one.
+
+    On exit it takes no new call, gives running ones `Limits.shutdown_grace`, and fails the rest with `UNAVAILABLE`.
+    """
+    if not 0 <= port <= 65535:
+        raise ValueError(f"a port is a number from 0 to 65535, not {port}")
+    return _serve(app if isinstance(app, App) else App(app), host, port, ssl)
+
+
+@asynccontextmanager
+async def _serve(app: App, host: str, port: int, ssl: _ssl.SSLContext | None) -> AsyncIterator[Server]:
+    async with AsyncExitStack() as stack:
+        bound = stack.enter_context(bind(host, port))
+        port = bound.getsockname()[1]
+        last = await stack.enter_async_context(AsyncExitStack())  # For what must wait until the calls have drained.
+        running = await stack.enter_async_context(app._hosted())
+        listener = Listener(app._origins, running.accept)
+        await listener.start(bound, ssl)
+        last.push_async_callback(_close, listener)
+        stack.callback(listener.stop_accepting)
+        yield Server(_url(host, port, ssl is not None), port)
+
+
+async def _close(listener: Listener) -> None:
+    with anyio.CancelScope(shield=True):
+        await listener.close()
+
+
+def _url(host: str, port: int, secure: bool) -> str:
+    reachable = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"{'wss' if secure else 'ws'}://{f'[{reachable}]' if ':' in reachable else reachable}:{port}"

@@ -1,0 +1,40 @@
+"""The group of commands. Each is imported only when it is run, so that `--help` is quick."""
+
+from importlib import import_module
+from typing import Any
+
+import click
+
+from agentstream.errors import AgentStreamError
+
+# name: (module, summary). The module has a click command of that name.
+COMMANDS = {
+    "serve": ("_serve", "Serve the agents in a file or a module."),
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = getattr(import_module(f"agentstream.cli.{COMMANDS[cmd_name][0]}"), cmd_name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except AgentStreamError as error:
+            raise click.ClickException(error.message) from None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="agentstream-sdk")
+def main() -> None:
+    """Typed streams between agents."""

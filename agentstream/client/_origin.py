@@ -1,0 +1,25 @@
+"""What a call inherits from the call that it is made in."""
+
+from contextvars import ContextVar
+from typing import Protocol
+
+from agentstream.errors import AgentStreamError
+
+
+class Child(Protocol):
+    def abort(self, error: AgentStreamError, /) -> None: ...
+
+
+class Origin:
+    """A running call, as the calls that it makes see it."""
+
+    turns: tuple[str, ...] = ()
+    """Its own id, after those of the calls that it was made from."""
+    expires: float | None = None
+    """Its deadline, on the monotonic clock."""
+    over = False
+    children: dict[Child, None]
+    """The calls that fail if it does."""
+
+
+ORIGIN: ContextVar[Origin | None] = ContextVar("agentstream.origin", default=None)

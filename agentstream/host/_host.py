@@ -1,0 +1,161 @@
+"""A running app: its agents, their sessions, and the connections that call them."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextvars import copy_context
+from functools import cached_property
+from typing import Any
+
+from agentstream.client import CONTROL, Client, Dialer, Options, control_definition, find, url_dialer
+from agentstream.errors import CommandError, ErrorCode, InvocationFailed
+from agentstream.host._connection import SHUTTING_DOWN, ServerConnection
+from agentstream.host._control import ServedControl
+from agentstream.host._durable_calls import DurableCalls
+from agentstream.host._invocation import Invocation
+from agentstream.host._principal import Principal, is_expired, principal_to_plain
+from agentstream.host._sessions import Sessions
+from agentstream.limits import Limits
+from agentstream.schema import AgentDef, MethodDef, manifest_of
+from agentstream.store import Store
+from agentstream.streams import Waiter, current_loop, wake
+from agentstream.transport import GOING_AWAY, Link, MemoryLink, report
+
+Auth = Callable[[Mapping[str, str]], Awaitable[Principal | None]]
+
+
+class Host:
+    def __init__(
+        self,
+        definitions: Sequence[AgentDef],
+        *,
+        store: Store,
+        limits: Limits,
+        auth: Auth | None,
+        resources: Mapping[Any, object],
+        remotes: Mapping[str, str],
+        debug: bool,
+    ) -> None:
+        self.loop = current_loop()
+        self.context = copy_context()
+        """Each call runs in a copy of this."""
+        self.agents = {definition.name: definition for definition in definitions}
+        self.store, self.limits, self.auth, self.resources, self.debug = store, limits, auth, resources, debug
+        self.sessions = Sessions(limits, store)
+        self.durable = DurableCalls(self)
+        self.running: dict[Invocation, None] = {}
+        self.connections: set[ServerConnection] = set()
+        self.draining = False
+        self._served = {**self.agents, CONTROL: control_definition(ServedControl)}
+        self._inside = self.dialer()
+        dialers = {url: url_dialer(url, limits) for url in remotes.values()}
+        self.routes = {agent: dialers[url] for agent, url in remotes.items() if agent not in self.agents}
+        self._client = Client(self._inside, self.routes)
+        self._quiet: Waiter | None = None
+
+    async def start(self) -> None:
+        await self.store.open(
+            needed=any(each.state is not None or each.kind != "agent" for each in self.agents.values())
+        )
+        await self.durable.recover()
+
+    @cached_property
+    def manifest_text(self) -> str:
+        return json.dumps(manifest_of(list(self.agents.values())))
+
+    # ---- Ways in
+
+    def accept(self, link: Link, headers: Mapping[str, str], *, inside: bool = False) -> ServerConnection:
+        """Serves a link. `headers` are those of its HTTP request, with names in lower case."""
+        connection = ServerConnection(self, link, headers, inside=inside)
+        self.connections.add(connection)
+        connection.when_over(lambda: self.connections.discard(connection))
+        if self.draining and not inside:
+            connection.say_goodbye(InvocationFailed(SHUTTING_DOWN, ErrorCode.UNAVAILABLE))
+        return connection
+
+    def dialer(self) -> Dialer:
+        """A way in with no socket. Its calls are encoded, checked and given credit as any others are."""
+
+        async def opener(opened: Callable[[Link], None], failed: Callable[[str], None]) -> None:
+            near, far = MemoryLink.pair()
+            self.accept(far, {}, inside=True)
+            opened(near)
+
+        return Dialer("this process", opener, self.limits, heartbeats=False)
+
+    def client_for(self, principal: Principal | None) -> Client:
+        """A client inside this process, whose calls are made for that principal."""
+        return (
+            self._client if principal is None else self._client._view(Options(principal=principal_to_plain(principal)))
+        )
+
+    async def authenticate(self, headers: Mapping[str, str]) -> Principal | None:
+        """None if the app has no `auth`. Raises `InvocationFailed` for a caller that may not come in."""
+        if self.auth is None:
+            return None
+        try:
+            principal = await self.auth(headers)
+        except CommandError:
+            raise
+        except Exception as raised:
+            raise InvocationFailed(report("auth", raised, False)) from None
+        if not isinstance(principal, Principal) or is_expired(principal):
+            raise CommandError("the credentials are missing, wrong or expired", ErrorCode.UNAUTHORIZED)
+        return principal
+
+    def find(self, agent: str, name: str, streaming: bool) -> tuple[AgentDef, MethodDef]:
+        definition = self._served.get(agent) or find(self._served, agent, "agent")
+        if streaming and definition.kind != "agent":
+            raise CommandError(f"only agents stream, and {agent} has @{definition.kind}. Await its methods")
+        method = definition.methods.get(name) or find(definition.methods, name, f"method of {agent}")
+        if streaming != (method.kind == "stream"):
+            fix = (
+                "answers once, so await it" if streaming else "is a @stream method, so iterate it, and do not await it"
+            )
+            raise CommandError(f"{agent}.{name} {fix}")
+        return definition, method
+
+    # ---- Stopping
+
+    def call_over(self, call: Invocation) -> None:
+        del self.running[call]
+        if self._quiet is not None and not self.running:
+            wake(self._quiet)
+
+    async def stop(self) -> None:
+        """Takes no new call from outside, gives running ones their grace period, and then fails them."""
+        self.draining = True
+        self.durable.stop_scheduling()
+        error = InvocationFailed(SHUTTING_DOWN, ErrorCode.UNAVAILABLE)
+        for connection in list(self.connections):
+            if not connection.inside:
+                connection.say_goodbye(error)
+        await self._calls_over(self.limits.shutdown_grace)
+        for connection in list(self.connections):
+            connection.say_goodbye(error)
+        await self.durable.suspend()
+        while self.running:
+            for call in list(self.running)[::-1]:  # The queued ones first, or each would start as another fails.
+                call.fail(error)
+            await self._calls_over(None)
+        await self.sessions.close()
+        for connection in list(self.connections):
+            connection.close(SHUTTING_DOWN, GOING_AWAY)
+        for dialer in {self._inside, *self.routes.values()}:
+            await dialer.close()
+        for connection in list(self.connections):
+            await self.loop.until(connection.when_over)
+        await self.durable.close()
+
+    async def _calls_over(self, seconds: float | None) -> None:
+        if not self.running:
+            return
+        self._quiet = quiet = self.loop.waiter()
+        timer = None if seconds is None else self.loop.later(seconds, lambda: wake(quiet))
+        try:
+            await quiet
+        finally:
+            if timer is not None:
+                timer.cancel()

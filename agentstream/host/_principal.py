@@ -1,0 +1,39 @@
+"""Who is calling."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from types import MappingProxyType
+from typing import Any
+
+import attrs
+
+
+@attrs.frozen
+class Principal:
+    """What an app's `auth` function makes of a caller's credentials. Durable calls belong to its `name`."""
+
+    name: str = attrs.field(validator=attrs.validators.min_len(1))
+    claims: Mapping[str, str] = attrs.field(default=MappingProxyType({}), hash=False)
+    expires: datetime | None = None
+    """From then on, its connection takes no new call."""
+
+
+def is_expired(principal: Principal | None) -> bool:
+    return (
+        principal is not None
+        and principal.expires is not None
+        and principal.expires.astimezone(UTC) <= datetime.now(UTC)
+    )
+
+
+def principal_to_plain(principal: Principal | None) -> list[Any] | None:
+    if principal is None:
+        return None
+    return [principal.name, dict(principal.claims), principal.expires and principal.expires.isoformat()]
+
+
+def principal_from_plain(plain: list[Any] | None) -> Principal | None:
+    if plain is None:
+        return None
+    name, claims, expires = plain
+    return Principal(name, claims, expires and datetime.fromisoformat(expires))

@@ -1,0 +1,28 @@
+"""Chooses a store by its URL."""
+
+from pathlib import Path
+
+from agentstream.errors import AgentStreamError, ErrorCode
+from agentstream.store._sqlite import SqliteStore
+from agentstream.store._store import Store
+
+MEMORY = "memory:"
+_SQLITE = "sqlite:///"
+
+
+def store_at(url: str | None, default: Path | None = None) -> Store:
+    """With no URL it is the file `default`, made on first use, or else in memory. It is not opened yet."""
+    if url is None:
+        return SqliteStore(default, lazy=True)
+    url = url.strip()
+    if url.lower() in (MEMORY, f"{_SQLITE}:memory:"):
+        return SqliteStore(None)
+    if url.lower().startswith(_SQLITE) and (path := url[len(_SQLITE) :]):
+        return SqliteStore(Path(path).expanduser())
+    scheme, separator, _ = url.partition("://")
+    shown = url if not separator or scheme.lower() == "sqlite" else f"{scheme}://..."  # The rest may hold a password.
+    raise AgentStreamError(
+        f"{shown!r} is not a store that this release has. Use sqlite:///relative/path.db, "
+        f"sqlite:////absolute/path.db or {MEMORY}",
+        ErrorCode.BAD_REQUEST,
+    )

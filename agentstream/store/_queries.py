@@ -1,0 +1,168 @@
+"""The SQLite store's statements. They run in its thread."""
+
+import json
+import sqlite3
+from collections.abc import Collection, Mapping
+from typing import Any, assert_never
+
+import cbor2
+
+from agentstream.store import _records as records
+from agentstream.store._records import CallKey, CallRecord, Items, StoredError, StreamPage
+
+_CALL = "(SELECT number FROM calls WHERE owner = ? AND id = ?)"
+_BRIEF = (
+    "owner, id, agent, identity, session, method, streaming, inputs, fingerprint, context, reader, state, created, "
+    "due, deadline, finished, outputs, error"
+)
+_WHOLE = f"{_BRIEF}, arguments, result"
+_FORGET_AT_ONCE = 200
+
+
+def apply(db: sqlite3.Connection, change: records.Change) -> None:
+    run = db.execute
+    match change:
+        case records.SaveState():
+            run("INSERT INTO states VALUES (?, ?) ON CONFLICT DO UPDATE SET data = excluded.data", change)
+        case records.AppendItems(key, ordinal, (seq, items, first_child, children), size):
+            row = ordinal, seq + len(items), size, first_child, children, cbor2.dumps(items)
+            run(f"INSERT INTO items VALUES ({_CALL}, ?, ?, ?, ?, ?, ?)", (*key, *row))
+        case records.EndStream(key, ordinal, length, error):
+            run(f"INSERT OR REPLACE INTO endings VALUES ({_CALL}, ?, ?, ?)", (*key, ordinal, length, _text(error)))
+        case records.AddCall(call):
+            run("DELETE FROM calls WHERE owner = ? AND id = ?", call.key)
+            run(f"INSERT INTO calls ({_WHOLE}) VALUES ({', '.join('?' * 20)})", _row(call))
+        case records.SetReader(key, reader):
+            run("UPDATE calls SET reader = ? WHERE owner = ? AND id = ?", (reader, *key))
+        case records.StartCall(key):
+            run("UPDATE calls SET state = 'running' WHERE owner = ? AND id = ? AND finished IS NULL", key)
+        case records.SaveResult(key, result, outputs):
+            run("UPDATE calls SET result = ?, outputs = ? WHERE owner = ? AND id = ?", (result, outputs, *key))
+        case records.FinishCall(key, state, error, at):
+            run(
+                "UPDATE calls SET state = ?, error = ?, finished = ?, arguments = x'' WHERE owner = ? AND id = ?",
+                (state, _text(error), at, *key),
+            )
+            run(f"DELETE FROM steps WHERE call = {_CALL}", key)
+        case records.SaveStep(key, name, occurrence, result):
+            run(f"INSERT OR REPLACE INTO steps VALUES ({_CALL}, ?, ?, ?)", (*key, name, occurrence, result))
+        case records.AppendHistory():
+            run("INSERT INTO history (session, data) VALUES (?, ?)", change)
+        case records.ClearHistory(session, keep):
+            newest = "SELECT seq FROM history WHERE session = ? ORDER BY seq DESC LIMIT 1 OFFSET ?"
+            run(f"DELETE FROM history WHERE session = ? AND seq <= ({newest})", (session, session, keep))
+        case records.DeleteSession():
+            run("DELETE FROM states WHERE session = ?", change)
+            run("DELETE FROM history WHERE session = ?", change)
+        case _:
+            assert_never(change)
+
+
+def state(db: sqlite3.Connection, session: str) -> bytes | None:
+    row = db.execute("SELECT data FROM states WHERE session = ?", (session,)).fetchone()
+    return None if row is None else bytes(row[0])
+
+
+def history(db: sqlite3.Connection, session: str, last: int | None) -> list[bytes]:
+    query = "SELECT data FROM history WHERE session = ? ORDER BY seq DESC LIMIT ?"
+    return [data for (data,) in db.execute(query, (session, -1 if last is None else last))][::-1]
+
+
+def call(db: sqlite3.Connection, key: CallKey) -> CallRecord | None:
+    row = db.execute(f"SELECT {_WHOLE} FROM calls WHERE owner = ? AND id = ?", key).fetchone()
+    return None if row is None else _record(row)
+
+
+def calls(db: sqlite3.Connection, owner: str, after: str, limit: int, finished_since: int) -> list[CallRecord]:
+    query = (
+        f"SELECT {_BRIEF}, x'', NULL FROM calls WHERE owner = ? AND id > ? AND (finished IS NULL OR finished >= ?) "
+        "ORDER BY id LIMIT ?"
+    )
+    return [_record(row) for row in db.execute(query, (owner, after, finished_since, limit))]
+
+
+def interrupted(db: sqlite3.Connection) -> list[CallRecord]:
+    query = f"SELECT {_WHOLE} FROM calls WHERE state IN ('running', 'queued') ORDER BY state DESC, number"
+    return [_record(row) for row in db.execute(query)]
+
+
+def due(db: sqlite3.Connection, now: int, limit: int) -> tuple[list[CallKey], int | None]:
+    query = "SELECT owner, id FROM calls WHERE state = 'scheduled' AND due <= ? ORDER BY due, number LIMIT ?"
+    keys = [CallKey(*row) for row in db.execute(query, (now, limit))]
+    return keys, db.execute("SELECT min(due) FROM calls WHERE state = 'scheduled' AND due > ?", (now,)).fetchone()[0]
+
+
+def stream(db: sqlite3.Connection, key: CallKey, ordinal: int, seq: int, size: int) -> StreamPage:
+    where, args = f"call = {_CALL} AND ordinal = ?", (*key, ordinal)
+    entries = []
+    query = f"SELECT next, size, first_child, children, items FROM items WHERE {where} AND next > ? ORDER BY next"
+    rows = db.execute(query, (*args, seq))
+    for following, used, first_child, children, data in rows:
+        items = cbor2.loads(data)
+        entries.append(Items(following - len(items), items, first_child, children))
+        if (size := size - used) <= 0:
+            break
+    rows.close()
+    if ending := db.execute(f"SELECT length, error FROM endings WHERE {where}", args).fetchone():
+        return StreamPage(entries, ending[0], True, _error(ending[1]))
+    return StreamPage(
+        entries, db.execute(f"SELECT max(next) FROM items WHERE {where}", args).fetchone()[0] or 0, False, None
+    )
+
+
+def trim(
+    db: sqlite3.Connection, key: CallKey, read: Mapping[int, int], size: int, outputs: int
+) -> tuple[int, list[int]]:
+    rows = db.execute(
+        f"SELECT rowid, ordinal, next, size FROM items WHERE call = {_CALL} ORDER BY rowid", key
+    ).fetchall()
+    excess, freed = sum(row[3] for row in rows) - size, 0
+    dropped, kept = [], set()
+    for rowid, ordinal, following, used in rows:
+        if freed < excess and following <= read.get(ordinal, 0):
+            dropped.append((rowid,))
+            freed += used
+        else:
+            kept.add(ordinal)
+    db.executemany("DELETE FROM items WHERE rowid = ?", dropped)
+    db.executemany(
+        f"DELETE FROM endings WHERE call = {_CALL} AND ordinal = ? AND length BETWEEN 1 AND ?",
+        [(*key, ordinal, position) for ordinal, position in read.items() if ordinal >= outputs and ordinal not in kept],
+    )
+    return freed, [ordinal for ordinal in read if ordinal not in kept]
+
+
+def steps(db: sqlite3.Connection, key: CallKey) -> dict[tuple[str, int], bytes]:
+    rows = db.execute(f"SELECT name, occurrence, result FROM steps WHERE call = {_CALL}", key)
+    return {(name, occurrence): result for name, occurrence, result in rows}
+
+
+def forget(db: sqlite3.Connection, finished_before: int, spare: Collection[CallKey]) -> bool:
+    query = "SELECT number, owner, id FROM calls WHERE finished < ? LIMIT ?"
+    rows = db.execute(query, (finished_before, _FORGET_AT_ONCE + len(spare))).fetchall()
+    expired = [(number,) for number, *key in rows if tuple(key) not in spare]
+    db.executemany("DELETE FROM calls WHERE number = ?", expired)
+    return len(expired) >= _FORGET_AT_ONCE
+
+
+def _text(error: StoredError | None) -> str | None:
+    return None if error is None else json.dumps(error)
+
+
+def _error(text: str | None) -> StoredError | None:
+    if text is None:
+        return None
+    kind, code, message = json.loads(text)
+    return kind, code, message
+
+
+def _row(call: CallRecord) -> tuple[object, ...]:
+    columns = (getattr(call, name) for name in _BRIEF.split(", ")[2:-1])
+    return *call.key, *columns, _text(call.error), call.arguments, call.result
+
+
+def _record(row: tuple[Any, ...]) -> CallRecord:
+    fields = dict(zip(_WHOLE.split(", "), row, strict=True))
+    key = CallKey(fields.pop("owner"), fields.pop("id"))
+    fields.update(streaming=bool(fields["streaming"]), error=_error(fields["error"]))
+    return CallRecord(key=key, **fields)

@@ -1,0 +1,114 @@
+"""Dials and listens, and feeds sockets to WebSocket links. This is the asyncio form; `_trio_sockets` is the other."""
+
+import asyncio
+import os
+import socket
+from collections.abc import Callable, Collection, Mapping
+from ssl import SSLContext
+from typing import Any
+
+from agentstream.errors import AgentStreamError, ErrorCode
+from agentstream.streams import AsyncioLoop, Waiter, current_loop, wake
+from agentstream.transport._link import HIGH_WATER, Link
+from agentstream.transport._websocket import ServerLink, WebSocketLink
+
+_BACKLOG = 2048
+
+
+class _Driver(asyncio.Protocol):
+    def __init__(self, link: WebSocketLink) -> None:
+        self._link = link
+
+    def connection_made(self, transport: Any) -> None:
+        transport.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        transport.set_write_buffer_limits(HIGH_WATER)
+        self._transport: asyncio.Transport = transport
+        self._link.made(self)
+
+    def data_received(self, data: bytes) -> None:
+        self._link.received(data)
+
+    def eof_received(self) -> None:
+        self._transport.abort()
+
+    def pause_writing(self) -> None:
+        self._link.set_writable(False)
+
+    def resume_writing(self) -> None:
+        self._link.set_writable(True)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._link.lost(exc)
+
+    def write(self, data: bytes) -> None:
+        if not self._transport.is_closing():
+            self._transport.write(data)
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def abort(self) -> None:
+        self._transport.abort()
+
+
+async def dial(link: WebSocketLink, host: str, port: int, ssl: SSLContext | None) -> None:
+    """Connects the link to a socket. Raises `OSError`."""
+    loop = current_loop()
+    if isinstance(loop, AsyncioLoop):
+        await loop.native.create_connection(lambda: _Driver(link), host, port, ssl=ssl)
+    else:
+        from agentstream.transport import _trio_sockets
+
+        await _trio_sockets.dial(link, host, port, ssl)
+
+
+def reason_of(error: OSError) -> str:
+    """The cause alone, without the numbers and addresses that libraries add."""
+    plain = type(error).__module__ == "builtins" and error.errno is not None and error.errno > 0
+    return os.strerror(error.errno or 0) if plain else error.strerror or str(error)
+
+
+def bind(host: str, port: int) -> socket.socket:
+    try:
+        family, *_, address = socket.getaddrinfo(host or None, port, 0, socket.SOCK_STREAM, 0, socket.AI_PASSIVE)[0]
+        return socket.create_server(address, family=family, backlog=_BACKLOG)
+    except OSError as error:
+        raise AgentStreamError(f"cannot listen on {host}:{port}: {reason_of(error)}", ErrorCode.UNAVAILABLE) from None
+
+
+class Listener:
+    """Accepts WebSockets on a bound socket, which it owns."""
+
+    def __init__(self, origins: Collection[str], opened: Callable[[Link, Mapping[str, str]], object]) -> None:
+        self._origins, self._opened = origins, opened
+        self._links: set[ServerLink] = set()
+        self._emptied: Waiter | None = None
+
+    async def start(self, bound: socket.socket, ssl: SSLContext | None) -> None:
+        loop = current_loop()
+        if isinstance(loop, AsyncioLoop):
+            server = await loop.native.create_server(
+                lambda: _Driver(self._new_link()), sock=bound, ssl=ssl, backlog=_BACKLOG
+            )
+            self.stop_accepting: Callable[[], None] = server.close
+        else:
+            from agentstream.transport import _trio_sockets
+
+            self.stop_accepting = _trio_sockets.listen(bound, ssl, self._new_link)
+
+    async def close(self) -> None:
+        """Cuts the sockets that are still open, and waits until they are gone."""
+        self.stop_accepting()
+        await current_loop().sleep(0)  # A socket that was just accepted gets its link.
+        while self._links:
+            self._emptied = current_loop().waiter()
+            for link in list(self._links):
+                link.abort()
+            await self._emptied
+
+    def _new_link(self) -> ServerLink:
+        return ServerLink(self._origins, self._opened, self._links.add, self._gone)
+
+    def _gone(self, link: ServerLink) -> None:
+        self._links.discard(link)
+        wake(self._emptied)

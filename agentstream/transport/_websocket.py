@@ -1,0 +1,206 @@
+"""A link over a WebSocket: the `websockets` protocol object between a socket and a connection."""
+
+import ipaddress
+from collections.abc import Callable, Collection, Mapping
+from http import HTTPStatus
+from typing import Protocol
+from urllib.parse import urlsplit
+
+from websockets.client import ClientProtocol
+from websockets.frames import Frame, Opcode
+from websockets.http11 import Request
+from websockets.protocol import State
+from websockets.server import ServerProtocol
+from websockets.typing import Subprotocol
+from websockets.uri import WebSocketURI
+
+from agentstream.streams import Timer, current_loop
+from agentstream.transport._link import Link
+from agentstream_rpc import MAX_MESSAGE, SUBPROTOCOL
+
+GREETING_TIMEOUT = 10.0
+_CLOSE_TIMEOUT = 1.0
+
+
+class Socket(Protocol):
+    def write(self, data: bytes, /) -> None: ...
+    def close(self) -> None: ...
+    def abort(self) -> None: ...
+
+
+def is_loopback(host: str | None) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return False
+
+
+def origin_refusal(origin: str | None, allowed: Collection[str]) -> str | None:
+    """Why a web page of this origin may not connect, if it may not. Programs other than browsers send no origin."""
+    if origin is None or "*" in allowed or origin.lower() in allowed:
+        return None
+    try:
+        if is_loopback(urlsplit(origin).hostname):
+            return None
+    except ValueError:
+        pass
+    return "Pages from this origin may not connect. The server lists those that may in App(origins=[...]).\n"
+
+
+class WebSocketLink(Link):
+    """The socket's driver calls `made`, `received`, `set_writable` and `lost`."""
+
+    def __init__(self, protocol: ClientProtocol | ServerProtocol) -> None:
+        self._protocol = protocol
+        self._loop = current_loop()
+        self._socket: Socket | None = None
+        self._timer: Timer | None = None
+        self._fragments: list[bytes] = []
+        self._opened = self._closing = False
+
+    def made(self, socket: Socket) -> None:
+        self._socket = socket
+        self._timer = self._loop.later(GREETING_TIMEOUT, self.abort)
+
+    def received(self, data: bytes | bytearray) -> None:
+        protocol = self._protocol
+        protocol.receive_data(data)
+        for event in protocol.events_received():
+            if type(event) is not Frame:
+                self._handshake(event)
+            elif self._opened:
+                self._frame(event)
+        self._write(replies=True)
+        if protocol.state is not State.OPEN and (protocol.handshake_exc or protocol.close_expected()):
+            self._close_soon()
+
+    def set_writable(self, writable: bool) -> None:
+        self.writable = writable
+        if writable and self._opened:
+            self.receiver.link_writable()
+
+    def lost(self, error: BaseException | None) -> None:
+        self._socket = None
+        if self._timer is not None:
+            self._timer.cancel()
+        protocol = self._protocol
+        if protocol.close_rcvd is not None:
+            reason = f"the other side closed the connection with {protocol.close_rcvd}"
+        else:
+            reason = str(protocol.handshake_exc or protocol.parser_exc or error or "the connection was cut")
+        self._gone(reason)
+        if self._opened:
+            self.receiver.link_lost(reason)
+
+    def send(self, message: bytes) -> None:
+        if self._protocol.state is State.OPEN:
+            self._protocol.send_binary(message)
+            self._write()
+
+    def close(self, code: int) -> None:
+        if self._protocol.state is State.OPEN:
+            self._protocol.send_close(code)
+            self._write()
+        self._close_soon()
+
+    def abort(self) -> None:
+        if self._socket is not None:
+            self._socket.abort()
+
+    def _handshake(self, event: object) -> None:
+        raise NotImplementedError
+
+    def _gone(self, reason: str) -> None:
+        raise NotImplementedError
+
+    def _open(self) -> None:
+        assert self._timer is not None
+        self._timer.cancel()
+        self._timer, self._opened = None, True
+
+    def _frame(self, frame: Frame) -> None:
+        opcode = frame.opcode
+        if opcode is Opcode.BINARY and frame.fin:
+            self.receiver.message_received(bytes(frame.data))
+        elif opcode is Opcode.TEXT:
+            self.receiver.message_received("")
+        elif opcode is Opcode.BINARY or opcode is Opcode.CONT:
+            if frame.data:
+                self._fragments.append(bytes(frame.data))
+            if frame.fin:
+                fragments, self._fragments = self._fragments, []
+                self.receiver.message_received(b"".join(fragments))
+
+    def _write(self, *, replies: bool = False) -> None:
+        for data in self._protocol.data_to_send():
+            if self._socket is None:
+                return
+            if not data:
+                self._socket.close()
+            elif self.writable or not replies:  # A peer that pings and does not read gets no pile of pongs.
+                self._socket.write(data)
+
+    def _close_soon(self) -> None:
+        if self._socket is not None and not self._closing:
+            self._closing = True
+            if self._timer is not None:
+                self._timer.cancel()
+            self._timer = self._loop.later(_CLOSE_TIMEOUT, self.abort)
+
+
+class ClientLink(WebSocketLink):
+    def __init__(self, uri: WebSocketURI, opened: Callable[[Link], None], failed: Callable[[str], None]) -> None:
+        self._client = ClientProtocol(uri, subprotocols=[Subprotocol(SUBPROTOCOL)], max_size=MAX_MESSAGE)
+        super().__init__(self._client)
+        self._on_open, self._on_failure = opened, failed
+
+    def made(self, socket: Socket) -> None:
+        super().made(socket)
+        self._client.send_request(self._client.connect())
+        self._write()
+
+    def _handshake(self, event: object) -> None:
+        if self._client.handshake_exc is None and self._client.subprotocol != SUBPROTOCOL:
+            self._client.handshake_exc = ValueError("it is a WebSocket server, but not an agentstream one")
+        if self._client.handshake_exc is None:
+            self._open()
+            self._on_open(self)
+        else:
+            self.abort()
+
+    def _gone(self, reason: str) -> None:
+        if not self._opened:
+            self._on_failure(reason)
+
+
+class ServerLink(WebSocketLink):
+    def __init__(
+        self,
+        origins: Collection[str],
+        opened: Callable[[Link, Mapping[str, str]], object],
+        made: Callable[["ServerLink"], None],
+        gone: Callable[["ServerLink"], None],
+    ) -> None:
+        self._server = ServerProtocol(subprotocols=[Subprotocol(SUBPROTOCOL)], max_size=MAX_MESSAGE)
+        super().__init__(self._server)
+        self._origins, self._on_open, self._on_made, self._on_gone = origins, opened, made, gone
+
+    def made(self, socket: Socket) -> None:
+        super().made(socket)
+        self._on_made(self)
+
+    def _handshake(self, event: object) -> None:
+        assert isinstance(event, Request)
+        headers = {name.lower(): value for name, value in event.headers.raw_items()}
+        if refusal := origin_refusal(headers.get("origin"), self._origins):
+            response = self._server.reject(HTTPStatus.FORBIDDEN, refusal)
+        else:
+            response = self._server.accept(event)
+        self._server.send_response(response)
+        self._write()
+        if response.status_code == HTTPStatus.SWITCHING_PROTOCOLS:
+            self._open()
+            self._on_open(self, headers)
+
+    def _gone(self, reason: str) -> None:
+        self._on_gone(self)

@@ -1,0 +1,158 @@
+"""Decides what goes into the next message: control frames, then calls and results, then streams in turn."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import cbor2
+
+from agentstream_rpc._frames import CALL, PIECE_BYTES, Frame
+from agentstream_rpc._outgoing import Outgoing, Pieces
+
+_MESSAGE_BYTES = 60 << 10  # A message takes frames until it has this much, so a 64 KiB chunk ends one.
+
+
+class _Value(NamedTuple):
+    frame: Frame
+    size: int  # Of the frame without its payload, roughly.
+    streams: Sequence[Outgoing]
+    on_sent: Callable[[Frame], None] | None
+
+
+class Writer:
+    def __init__(self, notify: Callable[[bool], None], max_backlog: int) -> None:
+        self.streams: dict[int, Outgoing] = {}
+        self.backlog = 0
+        """Bytes of items that are made and not sent."""
+        self.max_backlog = max_backlog
+        self.last_cost = 0
+        self.values_allowed = 0
+        self.values: dict[int, _Value] = {}
+        """CALL and RESULT frames that wait, by id."""
+        self.held: dict[Outgoing, None] = {}
+        """Streams whose producers wait for the socket."""
+        self._notify = notify
+        self._value_order: deque[int] = deque()
+        self._values_sent = 0
+        self._control: deque[tuple[Frame, int]] = deque()
+        self._rotation: deque[Outgoing | Pieces] = deque()
+
+    def control(self, frame: Frame, size: int = 40) -> None:
+        self._control.append((frame, size))
+        self._notify(False)
+
+    def value(
+        self,
+        frame: Frame,
+        size: int,
+        streams: Sequence[Outgoing],
+        on_sent: Callable[[Frame], None] | None = None,
+    ) -> None:
+        self.values[frame[1]] = _Value(frame, size + 9 * len(streams), streams, on_sent)
+        self._value_order.append(frame[1])
+        self._notify(False)
+
+    def withdraw(self, id: int) -> bool:
+        """Drops a call or result that has not left, and the streams in it."""
+        if (value := self.values.pop(id, None)) is None:
+            return False
+        if len(self._value_order) > 2 * len(self.values) + 64:
+            self._value_order = deque(self.values)
+        for stream in value.streams:
+            stream.close(None)
+        return True
+
+    def allow(self, total: int) -> None:
+        self.values_allowed = max(self.values_allowed, total)
+        self._notify(False)
+
+    def schedule(self, sender: Outgoing | Pieces, *, urgent: bool = False) -> None:
+        if not sender.scheduled:
+            sender.scheduled = True
+            self._rotation.append(sender)
+        self._notify(urgent)
+
+    def hold(self, stream: Outgoing) -> None:
+        self.held[stream] = None
+
+    def forget(self, stream: Outgoing) -> None:
+        self.streams.pop(stream.id, None)
+        if self.held:
+            self.held.pop(stream, None)
+            self._notify(False)
+
+    def unsent_frames(self) -> int:
+        return len(self._control) + len(self.values) + len(self._rotation)
+
+    def gathered(self) -> int:
+        """A number that grows as calls, results and items join the next message. It is 0 if that must not wait."""
+        if self._control:
+            return 0
+        first = self._rotation[0] if self._rotation else None
+        return len(self.values) + len(self._rotation) + (len(first.parts) if isinstance(first, Outgoing) else 0)
+
+    def wake_producers(self) -> bool:
+        """Wakes as many held producers as the backlog has room for. True if more might be woken at once."""
+        room = self.max_backlog - self.backlog
+        if room <= 0:
+            return False
+        woken = []
+        for stream in self.held:
+            if not stream.backed_up:
+                woken.append(stream)
+                room -= stream.last_cost or self.last_cost
+                if room <= 0:
+                    break
+        for stream in woken:
+            self.held.pop(stream, None)
+            stream.producer.granted()
+        return room <= 0
+
+    def next_message(self) -> bytes | None:
+        frames: list[Frame] = []
+        size = 0
+        control, rotation = self._control, self._rotation
+        while control and size < _MESSAGE_BYTES:
+            frame, frame_size = control.popleft()
+            frames.append(frame)
+            size += frame_size
+        if control:
+            return cbor2.dumps(frames)
+        if self._value_order:
+            size = min(self._add_values(frames, size), _MESSAGE_BYTES - 1)  # Streams always get a frame in.
+        while rotation and size < _MESSAGE_BYTES:
+            sender = rotation.popleft()
+            if sender.sendable():
+                size += sender.emit(frames)
+                if sender.sendable():
+                    rotation.append(sender)
+                    continue
+            sender.scheduled = False
+        if not frames:
+            return self.next_message() if control else None
+        return cbor2.dumps(frames)
+
+    def _add_values(self, frames: list[Frame], size: int) -> int:
+        order, values = self._value_order, self.values
+        while order and size < _MESSAGE_BYTES:
+            if (value := values.get(order[0])) is not None:
+                frame = value.frame
+                at = 6 if frame[0] == CALL else 3
+                length = len(frame[at])
+                if length and self._values_sent >= self.values_allowed:
+                    break
+                del values[order[0]]
+                self._values_sent += length
+                frames.append(frame)
+                size += value.size
+                if length > PIECE_BYTES:
+                    self.schedule(Pieces(frame[1], frame[at]))
+                    frame[at] = length
+                else:
+                    size += length
+                for stream in value.streams:
+                    stream.introduce()
+                if value.on_sent is not None:
+                    value.on_sent(frame)
+            order.popleft()
+        return size
