@@ -1,0 +1,24 @@
+import os
+
+import pytest
+
+from tests.support import Serving
+
+
+@pytest.fixture(params=["asyncio", "uvloop", "trio"])
+def anyio_backend(request):
+    return ("asyncio", {"use_uvloop": True}) if request.param == "uvloop" else request.param
+
+
+@pytest.fixture(params=["socket", "in-process"])
+def serving(request):
+    """`async with serving([Agent]) as client`, over each transport, with a check for leaks at the end."""
+    return Serving(request.param)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if report.skipped and os.environ.get("CI") and not hasattr(report, "wasxfail"):
+        report.outcome, report.longrepr = "failed", f"CI skips nothing: {report.longrepr}"
+    return report

@@ -1,0 +1,87 @@
+"""What many tests share: a served app with a leak check, and a server in another process."""
+
+import gc
+import subprocess
+import sys
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+
+import anyio
+
+from agentstream import App, Limits, connect, serve
+from agentstream.streams import current_loop
+
+PATIENCE = 20
+"""Seconds after which a wait counts as a hang. It is long, so that a loaded machine fails no test."""
+
+
+async def eventually(condition, what="the condition"):
+    """Waits for a state that no event announces."""
+    with anyio.move_on_after(PATIENCE):
+        while not condition():
+            await anyio.sleep(0.002)
+    assert condition(), f"{what() if callable(what) else what} never came about"
+
+
+def open_things(host, *clients):
+    """What the connections still hold. This looks inside, since closing a connection would hide a leak."""
+    dialers = [host._inside, *(client._dialer for client in clients)]
+    found = [f"call {call.label}" for call in host.running] + [f"durable call {key.id}" for key in host.durable.live]
+    found += [f"durable call {call.label}" for dialer in dialers for call in dialer.lasting]
+    found += [f"turn of {session}" for dialer in dialers for session in dialer.holders]
+    for connection in [*host.connections, *(each for dialer in dialers for each in dialer.connections)]:
+        if connection.error is None:
+            reader, writer = connection.core.reader, connection.core.writer
+            counts = {
+                "calls": len(connection.core.calls),
+                "incoming streams": reader.open,
+                "outgoing streams": len(writer.streams),
+                "reserved bytes": reader.reserved,
+                "unsent bytes": writer.backlog,
+                "partial values": len(reader.partials),
+            }
+            found += [f"{count} {what} in a {type(connection).__name__}" for what, count in counts.items() if count]
+    return found
+
+
+async def assert_no_leaks(host, *clients):
+    await anyio.lowlevel.checkpoint()
+    if open_things(host, *clients):
+        gc.collect(1)
+    await eventually(lambda: not open_things(host, *clients), lambda: f"the end of {open_things(host, *clients)}")
+
+
+class Serving:
+    def __init__(self, transport):
+        self.transport = transport
+        self.url = None
+
+    @asynccontextmanager
+    async def __call__(self, app, *, limits=None, token=None, **options):
+        """`app` is an `App`, or a list of agents for one with these options. `limits` are those of both sides."""
+        limits = limits or Limits()
+        self.app = app = app if isinstance(app, App) else App(app, limits=limits, **options)
+        async with AsyncExitStack() as stack:
+            if self.transport == "in-process":
+                client = await stack.enter_async_context(app.running())
+            else:
+                self.url = (await stack.enter_async_context(serve(app, port=0))).url
+                client = await stack.enter_async_context(connect(self.url, limits=limits, token=token))
+            yield client
+            await assert_no_leaks(app._host, client)
+        await eventually(lambda: not current_loop().tasks, lambda: f"the end of {current_loop().tasks}")
+
+
+@contextmanager
+def server_process(target, *arguments, **popen):
+    """Runs `agentstream serve`. Gives the process, with its `url`, once it is ready. Its store is in memory."""
+    defaults = [] if "--port" in arguments else ["--port", "0"]
+    defaults += [] if "--store" in arguments else ["--store", "memory:"]
+    command = [sys.executable, "-m", "agentstream", "serve", str(target), *defaults, *map(str, arguments)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **popen) as process:
+        try:
+            line = process.stdout.readline()
+            assert "ws://" in line, f"the server did not start: {line!r}"
+            process.url = line.split()[-1]
+            yield process
+        finally:
+            process.kill()
