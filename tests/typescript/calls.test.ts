@@ -144,6 +144,13 @@ test("each limit on a value holds at its bound, refuses one past it, and leaves 
   }
 });
 
+test("an item whose getter throws fails only its own stream", async () => {
+  const item = Object.defineProperty({}, "a", { enumerable: true, get: () => assert.fail("no") });
+  const { agent } = await lab({ ask, documents: () => [item] });
+  await assert.rejects(agent.documents().pull(), { name: "ProducerFailed" });
+  assert.equal(await agent.ask("a"), "A");
+});
+
 test("a lazy call takes its streams when it is made, and closes them if it never runs", async () => {
   const input = watched();
   const { agent } = await lab({ pipe: () => assert.fail("it was never pulled") });

@@ -182,6 +182,11 @@ test("a producer may close its own stream", async () => {
   assert.deepEqual(own.outcomes, ["closed"]);
 });
 
+test("an async step may close its own stream", async () => {
+  const stream: AgentStream<void> = AgentStream.of([1]).map(() => stream.close());
+  await assert.rejects(stream.pull(), StreamClosed);
+});
+
 test("merge takes turns, and the first failure closes the rest", async () => {
   assert.deepEqual(await AgentStream.merge(AgentStream.of([1, 2, 3]), AgentStream.of([10])).collect(), [1, 10, 2, 3]);
   const other = watched();

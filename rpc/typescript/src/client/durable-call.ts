@@ -1,5 +1,6 @@
 // A call that belongs to the server. This side only holds it, and takes hold again after a lost connection.
 
+import { encode } from "cborg";
 import { type AgentStreamError, CommandError, Disconnected } from "../errors.js";
 import { after, noop } from "../loop.js";
 import { stream as streamOf } from "../schema/composites.js";
@@ -113,9 +114,7 @@ export class DurableCall extends Caller implements Owner, Carried {
       this.leave(refusal);
       return;
     }
-    this.#connection = connection;
-    this.#id = connection.newId();
-    connection.calls.set(this.#id, this);
+    this.#plug(connection);
     if (starting) this.#sendCall(connection);
     else this.#sendResume(connection);
   }
@@ -194,8 +193,9 @@ export class DurableCall extends Caller implements Owner, Carried {
   }
 
   answered(frame: ResultFrame, connection: ClientConnection): void {
-    if (frame[2]) {
-      this.leave(this.explain(frame[2]));
+    const ending = frame[2] ? this.explain(frame[2]) : this.#cancelled;
+    if (ending) {
+      this.leave(ending);
       return;
     }
     if (!this.#held || connection.collecting(this.#id)) throw new ProtocolError(`an early RESULT for call ${this.#id}`);
@@ -246,6 +246,13 @@ export class DurableCall extends Caller implements Owner, Carried {
     this.#retryMs = Math.min(this.#retryMs * 2 || FIRST_RETRY_MS, LONGEST_RETRY_MS);
   }
 
+  #plug(connection: ClientConnection): number {
+    this.#connection = connection;
+    this.#id = connection.newId();
+    connection.calls.set(this.#id, this);
+    return this.#id;
+  }
+
   #unplug(): void {
     this.#connection?.calls.delete(this.#id);
     this.#connection?.stopCollecting(this.#id);
@@ -257,10 +264,19 @@ export class DurableCall extends Caller implements Owner, Carried {
   cancel(error: AgentStreamError): void {
     if (this.#over) return;
     this.#cancelled = error;
-    if (this.#connection && this.#sentTo) this.#connection.outbox.send([CANCEL, this.#id, toWire(error)]);
+    if (!this.#sentTo) this.#end(error);
+    else if (this.#connection) this.#sendCancel(this.#connection, error);
     // With no connection, the call goes on dialing only to deliver the cancel.
-    if (this.#connection || !this.#sentTo) this.leave(error);
-    else this.#fail(error);
+    this.#fail(error);
+  }
+
+  // CANCEL has no answer, and the connection may be dying. The answer to a call that follows it shows that it arrived.
+  #sendCancel(connection: ClientConnection, error: AgentStreamError): void {
+    connection.outbox.send([CANCEL, this.#id, toWire(error)]);
+    this.#unplug();
+    const id = this.#plug(connection);
+    const asking = encode({ call_id: this.callId });
+    connection.outbox.sendValue(id, asking, (body) => [CALL, id, "$", encode({}), "status", false, body, []]);
   }
 
   /** Fails the call here. The server's side of it runs on. */

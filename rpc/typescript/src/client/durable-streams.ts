@@ -78,6 +78,7 @@ export class DurableOutput extends Inbound {
     }
     this.#closing = reason;
     this.sendClose();
+    this.dropIncoming();
     if (this.#confirmed) this.#letGo();
   }
 

@@ -35,7 +35,9 @@ export class HostedCall implements Owner, Visitor {
   readonly #inputs = new Set<Inbound>();
   readonly #outputs = new Set<Outbound>();
   #root: Outbound | undefined;
-  #arguments: { payload: Uint8Array; streams: readonly Inbound[] } | undefined;
+  /** Encoded, from when they are whole until the method starts. */
+  #arguments: Uint8Array | undefined;
+  #argumentStreams: readonly Inbound[] = [];
   /** The value credit that the arguments hold. */
   #valueBytes: number;
   #session: Session | undefined;
@@ -68,13 +70,13 @@ export class HostedCall implements Owner, Visitor {
 
   /** Opens the call's streams, and queues the call once its arguments are here. */
   open([, id, , identity, , streaming, payload, ids, options]: CallFrame): void {
-    const streams = this.#peer.introduce(ids, this) as Inbound[];
+    this.#argumentStreams = this.#peer.introduce(ids, this) as Inbound[];
     if (streaming) {
       this.#root = this.sends(new Promised(), this.#method.output);
       this.#root.bind(this.#peer, id);
     }
     this.#peer.collect(id, payload, (bytes) => {
-      this.#arguments = { payload: bytes, streams };
+      this.#arguments = bytes;
       this.#enter(identity);
     });
     if (options?.credit) this.#root?.credit(options.credit[0], options.credit[1], options.credit[2], 0);
@@ -108,7 +110,7 @@ export class HostedCall implements Owner, Visitor {
       const instance = loading instanceof Promise ? await loading : loading;
       const given = this.#arguments;
       this.#releaseArguments();
-      const args = given && this.#decode(this.#method.input, given.payload, given.streams, this.label);
+      const args = given && this.#decode(this.#method.input, given, this.#argumentStreams, this.label);
       if (args) await this.#invoke(instance, args, new CallContext(this, this.#peer, session.name));
     } catch (error) {
       if (!this.#over) this.fail(this.#peer.host.failures.ofCall(`${session.name}.${this.label}`, error));
@@ -217,14 +219,13 @@ export class HostedCall implements Owner, Visitor {
     this.#stopTimer();
     this.#peer.calls.delete(this.#id);
     this.#peer.stopCollecting(this.#id);
-    const unread = this.#arguments?.streams;
     this.#releaseArguments();
     if (failure) this.stopChildren.abort(failure);
     // After a lost connection the method still gets the items that had arrived.
     if (this.#inputs.size && !(failure instanceof Disconnected)) {
       const reason = failure ?? closedByReader();
       for (const input of [...this.#inputs]) if (input.codec && !input.moved) input.close(reason);
-      for (const input of unread ?? []) input.close(reason);
+      for (const input of this.#argumentStreams) if (!input.codec) input.close(reason);
     }
     if (!this.#methodRuns || !failure) return;
     this.#stopTimer = after(GRACE_MS, () => {

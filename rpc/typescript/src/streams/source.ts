@@ -32,7 +32,9 @@ export abstract class Source<T = unknown> {
 
   /** `want` is the most items that the owner may take from here on. A remote source asks for no more. */
   poll(want: number): Polled<T> {
-    return this.ending ? OVER : this.next(want);
+    const item = this.ending ? OVER : this.next(want);
+    // The user's code may have closed the stream from inside this poll.
+    return item === PENDING && this.ending ? OVER : item;
   }
 
   /** Ends the source with `reason`, unless it is over. Resolves after local clean-up, and never rejects. */
@@ -116,8 +118,12 @@ export function discard(value: unknown): void {
     if (DISCARD in each) {
       (each[DISCARD] as () => void)();
     } else if (each instanceof Map || Array.isArray(each) || isPlain(each)) {
-      for (const part of each instanceof Map ? each.values() : Object.values(each)) {
-        if (typeof part === "object") found.add(part);
+      try {
+        for (const part of each instanceof Map ? each.values() : Object.values(each)) {
+          if (typeof part === "object") found.add(part);
+        }
+      } catch {
+        // A getter that throws may be the very reason why the value is discarded.
       }
     }
   }

@@ -15,7 +15,7 @@ import {
   toWire,
   type WireError,
 } from "./frames.js";
-import { closeUnclaimed, type Owner, readerOf } from "./owner.js";
+import { closeUnclaimed, itemFailure, type Owner, readerOf } from "./owner.js";
 
 const WANT_MARGIN = 16 << 20;
 
@@ -167,11 +167,16 @@ export class Inbound extends Source {
     const account = this.account as Account;
     const { connection, id } = account;
     connection.inbound.delete(id);
-    connection.stopCollecting(id);
     if (account.start !== undefined) connection.budget.readers--;
     let buffered = 0;
     for (let batch = this.#first; batch; batch = batch.next) buffered += batch.cost;
     this.#free(account.bytes - account.bytesFreed - buffered);
+    this.dropIncoming();
+  }
+
+  /** Gives up on an item whose pieces are still coming. */
+  protected dropIncoming(): void {
+    this.account?.connection.stopCollecting(this.account.id);
     for (const stream of this.#incoming.splice(0)) stream.unread(this.ending ?? this.arrival);
   }
 
@@ -205,10 +210,7 @@ export class Inbound extends Source {
       batch.reader ??= readerOf(batch.payload, batch.streams, (this.account as Account).connection.limits);
       item = batch.reader.value(this.codec as Codec, batch.left === 1);
     } catch (error) {
-      if (!(error instanceof Misfit)) throw error;
-      this.close(
-        new ProducerFailed(`${this.owner.label}[${this.position}]${error.path}: ${error.problem}`, error.code),
-      );
+      this.close(itemFailure(error, this.owner, this.position));
       return OVER;
     }
     this.position++;

@@ -1,22 +1,21 @@
 // The sending end of a remote stream. It polls its source only for items that the reader has granted.
 
 import type { Token } from "cborg";
-import { AgentStreamError, ProducerFailed } from "../errors.js";
-import { type Codec, encodeTokens, Misfit, Writer } from "../schema/tokens.js";
+import type { AgentStreamError } from "../errors.js";
+import { type Codec, encodeTokens, Writer } from "../schema/tokens.js";
 import {
   closedByReader,
   DONE,
   discard,
   END as ENDED,
   type Ending,
-  failureOf,
   OVER,
   PENDING,
   type Source,
 } from "../streams/source.js";
 import type { Connection } from "./connection.js";
 import { END, type Frame, fromWire, ITEMS, type Payload, STREAM_COST, WANT, type WireError } from "./frames.js";
-import { moveStreams, type Owner } from "./owner.js";
+import { itemFailure, moveStreams, type Owner } from "./owner.js";
 
 const BATCH_BYTES = 64 << 10;
 /** An item of this size is not worth copying into a batch. */
@@ -257,7 +256,7 @@ export class Outbound {
       };
     } catch (error) {
       discard(value);
-      this.stop(this.#misfit(error));
+      this.stop(itemFailure(error, this.owner, this.#made));
       return undefined;
     }
   }
@@ -274,13 +273,6 @@ export class Outbound {
 
   get #tight(): boolean {
     return this.#bytesSent + this.#lastCost > this.#bytes;
-  }
-
-  #misfit(error: unknown): AgentStreamError {
-    const where = `${this.owner.label}[${this.#made}]`;
-    if (error instanceof Misfit) return new ProducerFailed(`${where}${error.path}: ${error.problem}`, error.code);
-    if (error instanceof AgentStreamError) return new ProducerFailed(`${where}: ${error.message}`, error.code);
-    return failureOf(error);
   }
 
   protected itemFrame(connection: Connection, seq: number, payload: Payload, streams: readonly Outbound[]): Frame {

@@ -1,8 +1,8 @@
 // What streams need from the call that they belong to, and the way of a value with streams to and from its payload.
 
-import type { AgentStreamError } from "../errors.js";
+import { AgentStreamError, ProducerFailed } from "../errors.js";
 import { type Codec, located, Misfit, Reader, type ValueLimits, Writer } from "../schema/tokens.js";
-import { closedByReader, type Source } from "../streams/source.js";
+import { closedByReader, failureOf, type Source } from "../streams/source.js";
 import { handleOf, move } from "../streams/stream.js";
 import { MAX_LISTED_STREAMS, type WireError } from "./frames.js";
 import type { Inbound } from "./inbound.js";
@@ -46,6 +46,12 @@ export function pack(codec: Codec, value: unknown, limits: ValueLimits, label: s
   const writer = new Writer(limits);
   codec.write(value, writer);
   return { payload: writer.bytes(), streams: moveStreams(writer, label, room) };
+}
+
+/** What ends a stream whose item number `index` could not be written or read. */
+export function itemFailure(error: unknown, { label }: Owner, index: number): AgentStreamError {
+  const cause = located(error, `${label}[${index}]`);
+  return cause instanceof AgentStreamError ? new ProducerFailed(cause.message, cause.code) : failureOf(cause);
 }
 
 /** A reader of a payload that introduces `streams`. */
