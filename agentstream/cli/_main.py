@@ -10,6 +10,8 @@ from agentstream.errors import AgentStreamError
 # name: (module, summary). The module has a click command of that name.
 COMMANDS = {
     "serve": ("_serve", "Serve the agents in a file or a module."),
+    "describe": ("_describe", "Print agents and their signatures, or the manifest."),
+    "codegen": ("_codegen", "Write typed clients."),
 }
 
 

@@ -3,7 +3,7 @@
 from agentstream.schema._codec import Codec, codec_for
 from agentstream.schema._decorators import agent, command, entity, stream, workflow
 from agentstream.schema._definitions import definition_of, is_agent
-from agentstream.schema._hints import type_of
+from agentstream.schema._hints import attributes_by_wire_name, type_of
 from agentstream.schema._json import default_json, from_json, to_json
 from agentstream.schema._json_schema import json_schema
 from agentstream.schema._manifest import manifest_of
@@ -86,6 +86,7 @@ __all__ = [
     "TupleType",
     "UnionType",
     "agent",
+    "attributes_by_wire_name",
     "codec_for",
     "command",
     "default_json",

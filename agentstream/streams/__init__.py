@@ -7,7 +7,7 @@ from agentstream.streams._job import GRACE, Job
 from agentstream.streams._loop import SLICE, AsyncioLoop, Loop, Timer, Waiter, current_loop, wake
 from agentstream.streams._pipes import Deferred
 from agentstream.streams._source import FEEDS, NO_SINK, Sink, Source
-from agentstream.streams._stream import AgentStream, Reservation, check_movable, deferred, move
+from agentstream.streams._stream import AgentStream, Reservation, check_movable, deferred, move, put_back, take_ready
 
 __all__ = [
     "END",
@@ -35,8 +35,10 @@ __all__ = [
     "is_interruption",
     "move",
     "producer_failure",
+    "put_back",
     "relayed",
     "sole_cause",
     "streams_in",
+    "take_ready",
     "wake",
 ]

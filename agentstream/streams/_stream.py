@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Reversible
 from time import monotonic
 from typing import Any, Generic, Literal, Self, TypeVar, overload
 
@@ -303,6 +303,18 @@ class Reservation:
         for stream in streams:
             stream._moved_to = ""
         return streams
+
+
+def take_ready(stream: AgentStream[T]) -> list[T]:
+    """The items that have arrived, for a reader whose every pull is costly."""
+    items = list(stream._ready)
+    stream._ready.clear()
+    return items
+
+
+def put_back(stream: AgentStream[T], items: Reversible[T]) -> None:
+    """Returns items that were taken and never used, so that they move or are discarded with the stream."""
+    stream._ready.extendleft(reversed(items))
 
 
 def deferred(start: Callable[[], Awaitable[AsyncIterable[T]]]) -> AgentStream[T]:

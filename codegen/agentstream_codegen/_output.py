@@ -28,8 +28,11 @@ def write_files(folder: Path, files: Mapping[str, str]) -> list[str]:
     recorded = _recorded(folder)
     stale = stale_files(folder, files)
     for name in stale:
+        in_the_way = [folder / parent for parent in Path(name).parents if (folder / parent).is_file()]
         if (folder / name).exists() and not _is_ours(folder, name, recorded):
-            raise CodegenError(f"{folder / name} was not made by agentstream codegen; move it, or pick another folder")
+            in_the_way.append(folder / name)
+        if in_the_way:
+            raise CodegenError(f"{in_the_way[0]} was not made by agentstream codegen; move it, or pick another folder")
     # Removals come first: where case is ignored, an old name and a new one may be the same file.
     for name in stale:
         if name not in files:

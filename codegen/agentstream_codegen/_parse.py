@@ -171,7 +171,7 @@ class _Parser:
         return m.Enum(name, doc, members)
 
     def _type(self, node: _Node, depth: int = 0) -> m.Type:
-        if depth > MAX_DEPTH:
+        if depth >= MAX_DEPTH:
             raise CodegenError(f"{node.path[:80]}...: a type nests at most {MAX_DEPTH} deep")
 
         def inner(child: _Node, *refused: str) -> m.Type:

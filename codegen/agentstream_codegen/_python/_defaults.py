@@ -109,7 +109,8 @@ class _Speller:
             case "uuid", str() if str(UUID(value)) == value.lower():
                 return f"{ref('uuid', 'UUID')}({literal(value)})"
             case "decimal", str() if Decimal(value).is_finite():
-                return f"{ref('decimal', 'Decimal')}({literal(value)})"
+                whole = re.fullmatch(r"0|-?[1-9][0-9]*", value)
+                return f"{ref('decimal', 'Decimal')}({value if whole else literal(value)})"
         raise ValueError
 
     def _dict(self, type_: m.DictType, pairs: list[Any], hints: Hints, *, keys_are_text: bool) -> str:

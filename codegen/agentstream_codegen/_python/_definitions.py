@@ -34,7 +34,10 @@ def type_blocks(types: Iterable[m.NamedType], hints: Hints) -> list[Lines]:
                 blocks.append(_record(named, inside))
             case m.Alias():
                 marker, value = hints.module.ref("typing", "TypeAlias"), replace(inside, eager=True).of(named.type)
-                blocks.append([f"{hints.names.types[named.name]}: {marker} = {value}", *docstring(named.doc)])
+                own = hints.names.types[named.name]
+                if own[0].islower():
+                    hints.module.lint_exceptions.add("PYI042")
+                blocks.append([f"{own}: {marker} = {value}", *docstring(named.doc)])
     return blocks
 
 

@@ -49,7 +49,7 @@ class Module:
         if any(len(line.encode()) > WIDTH for line in lines):
             codes.add("E501")
         if not all(line.isascii() for line in lines):
-            codes |= {"RUF001", "RUF002"}
+            codes |= {"I001", "RUF001", "RUF002", "RUF022"}
         if any(re.search(r"\b[lIO](:| =|\()", line) for line in lines):
             codes |= {"E741", "E742", "E743"}
         if codes:

@@ -1,0 +1,55 @@
+"""Gets the manifest that a SOURCE names: a server's URL, a manifest file, or a TARGET of `serve`."""
+
+import contextlib
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+MOST_MANIFEST_BYTES = 64 << 20
+_SECONDS = 30.0
+
+token_option = click.option(
+    "--token", envvar="AGENTSTREAM_TOKEN", show_envvar=True, help="The bearer token for a server that asks for one."
+)
+
+
+def load_manifest(source: str, token: str | None = None) -> Any:
+    """The parsed JSON, not yet checked. Each kind of source imports only what it needs."""
+    source = source.strip()
+    if "://" in source:
+        from agentstream.cli._run import run
+
+        return run(_fetch(source, token))
+    path = Path(source).expanduser()
+    suffix = path.suffix.lower()
+    if suffix == ".json" or (suffix != ".py" and path.exists() and not path.is_dir()):
+        return _read(path)
+    from agentstream.cli._target import load_app
+    from agentstream.schema import manifest_of
+
+    # What the module prints as it loads must not end up in the command's output.
+    with contextlib.redirect_stdout(sys.stderr):
+        return manifest_of(load_app(source)._definitions)
+
+
+async def _fetch(url: str, token: str | None) -> Any:
+    from agentstream.client import connect
+
+    async with connect(url, token=token) as client:
+        return await client.with_timeout(_SECONDS).manifest()
+
+
+def _read(path: Path) -> Any:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MOST_MANIFEST_BYTES + 1)
+        if len(data) > MOST_MANIFEST_BYTES:
+            raise click.ClickException(f"{path} is past the limit of {MOST_MANIFEST_BYTES >> 20} MiB for a manifest")
+        return json.loads(data)
+    except OSError as error:
+        raise click.ClickException(f"cannot read {path}: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise click.ClickException(f"{path} is not JSON: {error}") from None

@@ -1,0 +1,53 @@
+"""The event loop that a blocking client runs on, in a thread of its own."""
+
+from collections.abc import Awaitable, Callable
+from concurrent.futures import CancelledError
+from contextlib import AbstractAsyncContextManager, ExitStack
+from typing import TypeVar
+
+from anyio.from_thread import start_blocking_portal
+
+from agentstream.errors import Disconnected
+
+T = TypeVar("T")
+
+
+class LoopThread:
+    """Having its own loop, the client works where one is running already, as in a notebook."""
+
+    def __init__(self) -> None:
+        self._stack = ExitStack()
+        self._portal = self._stack.enter_context(start_blocking_portal())
+        self.closed = False
+
+    def enter(self, manager: AbstractAsyncContextManager[T]) -> T:
+        """Enters a context until `close`. If that fails, the thread is closed."""
+        try:
+            return self._stack.enter_context(self._portal.wrap_async_context_manager(manager))
+        except BaseException as error:
+            self.closed = True
+            self._stack.__exit__(type(error), error, error.__traceback__)
+            raise
+
+    def run(self, work: Callable[[], Awaitable[T]]) -> T:
+        """Blocks until `work` is done. If the wait is interrupted, as by Ctrl-C, the work is cancelled."""
+        if self.closed:
+            raise _closed()
+        future = self._portal.start_task_soon(work)
+        try:
+            return future.result()
+        except CancelledError:
+            raise _closed() from None
+        finally:
+            future.cancel()
+            # Its exception's traceback holds this frame, and the cycle would keep dropped streams open.
+            del future
+
+    def close(self) -> None:
+        if not self.closed:
+            self.closed = True
+            self._stack.close()
+
+
+def _closed() -> Disconnected:
+    return Disconnected("the client is closed; connect again")
