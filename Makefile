@@ -9,11 +9,17 @@ JVM = $(if $(CI)$(and $(shell command -v mvn),$(shell command -v javac)),$(MAKE)
 # The same for rpc/typescript.
 NODE = $(if $(CI)$(and $(shell command -v node),$(shell command -v npm)),,@echo No Node or npm. Skipping:)
 
-.PHONY: test lint
+FIXTURES = $(BIN)/python -m fixtures $(if $(CI),--require-all)
+
+.PHONY: test fixtures lint
 
 test: $(VENV)/.dev
 	$(JVM) installed
 	$(BIN)/python -m pytest --numprocesses 2 $(ARGS)
+	$(if $(ARGS),,$(FIXTURES))
+
+fixtures: $(VENV)/.core
+	$(FIXTURES) $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
