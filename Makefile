@@ -11,7 +11,10 @@ NODE = $(if $(CI)$(and $(shell command -v node),$(shell command -v npm)),,@echo 
 
 FIXTURES = $(BIN)/python -m fixtures $(if $(CI),--require-all)
 
-.PHONY: test fixtures lint
+.PHONY: demo bench test fixtures lint
+
+demo: $(VENV)/.core
+	@$(BIN)/python -m examples.demo "$(or $(DIR),.)"
 
 test: $(VENV)/.dev
 	$(JVM) installed
@@ -29,6 +32,9 @@ lint: $(VENV)/.dev
 	$(JVM) lint
 	$(NODE) $(BIN)/python -m fixtures.typescript.build
 	$(NODE) npm --prefix rpc/typescript --silent run lint
+
+bench: $(VENV)/.bench
+	$(BIN)/python -m benchmarks $(ARGS)
 
 $(VENV)/.core: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)

@@ -1,0 +1,1 @@
+"""Example agents. The tests run each of them."""
