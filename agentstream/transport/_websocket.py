@@ -21,6 +21,10 @@ from agentstream_rpc import MAX_MESSAGE, SUBPROTOCOL
 GREETING_TIMEOUT = 10.0
 _CLOSE_TIMEOUT = 1.0
 
+# glibc hands freed memory back to the system until it has seen a large block freed. Without this, each window of large
+# items is faulted in afresh, which halves their rate. The block is never touched, so it costs nothing.
+_ = len(bytes(2 << 20))
+
 
 class Socket(Protocol):
     def write(self, data: bytes, /) -> None: ...

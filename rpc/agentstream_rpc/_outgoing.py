@@ -135,7 +135,7 @@ class Outgoing:
         if self.finished:
             return False
         self.last_cost = size
-        full = bool(self.parts)
+        full, first = bool(self.parts), not (self.parts or self._items_made)
         if size > self._room:
             self._seal()
         if not self.parts:
@@ -144,10 +144,10 @@ class Outgoing:
         self.parts.append(item)
         self._room -= size
         self._slots -= 1
-        if self._room <= 0 or self._slots <= 0 or not self._items_made:
+        if self._room <= 0 or self._slots <= 0:
             full = True
             self._seal()
-        self._writer.schedule(self, urgent=full)
+        self._writer.schedule(self, full=full, first=first)
         return self.wants_item()
 
     def push_nested(self, item: bytes, nested: Sequence[Outgoing], ordinal: int | None = None) -> bool:
@@ -155,7 +155,7 @@ class Outgoing:
         self._seal()
         self.last_cost = len(item) + STREAM_COST * len(nested)
         self._enqueue(1, item, self.last_cost, nested, ordinal)
-        self._writer.schedule(self, urgent=self._items_made == 1)
+        self._writer.schedule(self, first=self._items_made == 1)
         return self.wants_item()
 
     def end(self, failure: Failure | None) -> None:

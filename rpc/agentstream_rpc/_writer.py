@@ -10,6 +10,7 @@ from agentstream_rpc._frames import CALL, PIECE_BYTES, Frame
 from agentstream_rpc._outgoing import Outgoing, Pieces
 
 _MESSAGE_BYTES = 60 << 10  # A message takes frames until it has this much, so a 64 KiB chunk ends one.
+_GROUP = 16  # This many calls, results or streams leave at once, so that the peer works on them while more are made.
 
 
 class _Value(NamedTuple):
@@ -50,7 +51,7 @@ class Writer:
     ) -> None:
         self.values[frame[1]] = _Value(frame, size + 9 * len(streams), streams, on_sent)
         self._value_order.append(frame[1])
-        self._notify(False)
+        self._notify(len(self.values) == _GROUP)
 
     def withdraw(self, id: int) -> bool:
         """Drops a call or result that has not left, and the streams in it."""
@@ -66,11 +67,13 @@ class Writer:
         self.values_allowed = max(self.values_allowed, total)
         self._notify(False)
 
-    def schedule(self, sender: Outgoing | Pieces, *, urgent: bool = False) -> None:
+    def schedule(self, sender: Outgoing | Pieces, *, full: bool = False, first: bool = False) -> None:
+        """A `full` batch leaves at once. So does a stream's `first` item, unless other streams are gathering."""
         if not sender.scheduled:
             sender.scheduled = True
             self._rotation.append(sender)
-        self._notify(urgent)
+        waiting = len(self._rotation)
+        self._notify(full or (first and (waiting == 1 or waiting >= _GROUP)))
 
     def hold(self, stream: Outgoing) -> None:
         self.held[stream] = None
