@@ -1,6 +1,7 @@
 """`agentstream serve`."""
 
 import asyncio
+import gc
 import logging
 import signal
 from pathlib import Path
@@ -35,6 +36,7 @@ def serve(target: str, host: str, port: int, store: str | None, debug: bool) -> 
     app._default_store = DEFAULT_STORE
     app._store = store or app._store
     app._debug |= debug
+    gc.freeze()  # What is loaded by now stays for good, so no collection needs to walk it.
     run(_serve(app, host.strip(), port))
 
 
