@@ -1,12 +1,14 @@
 import assert from "node:assert/strict";
 import { once } from "node:events";
 import { readFileSync } from "node:fs";
+import type { AddressInfo } from "node:net";
 import { test } from "node:test";
 import { AgentStream, connect, Disconnected } from "agentstream-sdk";
 import { serve } from "agentstream-sdk/host";
-import { WebSocket } from "ws";
+import { decode, encode } from "cborg";
+import { WebSocket, WebSocketServer } from "ws";
 import { Lab } from "./generated/index.js";
-import { block, dial, endless, forEver, gate, host, lab, proxy, until, watched } from "./support.js";
+import { atEnd, block, dial, endless, forEver, gate, host, lab, proxy, until, watched } from "./support.js";
 
 const ask = (text: string) => text.toUpperCase();
 
@@ -136,6 +138,42 @@ test("TLS is verified, against the authority that the client is given", async ()
   const server = await host({ ask }, { tls: { cert: pem, key: pem } });
   await assert.rejects(connect(server.url), { name: "Disconnected", message: /self.signed/ });
   assert.equal(await (await dial(server.url, { tls: { ca: pem } })).get(Lab, "").ask("a"), "A");
+});
+
+/** A server of durable calls that greets with `store()`, and does `act` with each CALL. Gives the CALLs it got. */
+async function scripted(store: () => string, act: (socket: WebSocket) => void) {
+  const server = new WebSocketServer({ host: "127.0.0.1", port: 0 });
+  atEnd(() => server.close());
+  await once(server, "listening");
+  const calls: unknown[] = [];
+  server.on("connection", (socket) =>
+    socket.on("message", (message: Buffer) => {
+      for (const frame of decode(message)) {
+        if (frame[0] === 0) socket.send(encode([[0, 1, { features: ["durable"], connection: "c", store: store() }]]));
+        if (frame[0] === 1 && calls.push(frame)) act(socket);
+      }
+    }),
+  );
+  const client = await dial(`ws://127.0.0.1:${(server.address() as AddressInfo).port}`);
+  return { calls, agent: client.durable().get(Lab, "") };
+}
+
+test("a durable call that was not accepted is sent again, but only to the same store", async () => {
+  const stores = ["new", "old", "old"];
+  const { agent, calls } = await scripted(
+    () => stores.pop() as string,
+    (socket) => socket.terminate(),
+  );
+  await assert.rejects(agent.ask(""), { name: "Disconnected", message: /another store/ });
+  assert.deepEqual(calls, [calls[0], calls[0]]);
+});
+
+test("a durable call is not resumed after a protocol error that either side saw", async () => {
+  for (const frame of [[99], [12, 0, [2, "BAD_REQUEST", "your mistake"]]]) {
+    const { agent, calls } = await scripted(String, (socket) => socket.send(encode([frame]), () => socket.close()));
+    await assert.rejects(agent.ask(""), { name: "Disconnected", message: /unknown type|your mistake/ });
+    assert.equal(calls.length, 1);
+  }
 });
 
 test("a wrong set-up gets one clear message", async () => {

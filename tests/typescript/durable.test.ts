@@ -122,6 +122,21 @@ test("after reconnectForMs the call fails as disconnected, and its inputs are cl
   assert.deepEqual(input.outcomes, ["disconnected"]);
 });
 
+test("a call that is never resumed still gives the items that had arrived", async () => {
+  const { relay, client, session, durable } = await setUp({ limits: { reconnectForMs: 0, windowItems: 4 } });
+  await using stream = durable().numbers(100);
+  const items = [await stream.pull()];
+  // The server sends an item once it is stored, and these calls are stored after it.
+  for (const _ of range(5)) await client.durable().get(Lab, `${session}+`).ask("");
+  relay.down = true;
+  relay.cut();
+  await assert.rejects(client.durable().get(Lab, session).counts(), { name: "Disconnected" });
+  await assert.rejects(async () => {
+    for await (const item of stream) items.push(item);
+  }, /could not reconnect/);
+  assert.deepEqual(items, [0, 1, 2, 3]);
+});
+
 test("a trigger runs with no reader, and a scheduled call can be cancelled", async () => {
   const { client, session, counts } = await setUp();
   const agent = client.get(Lab, session);

@@ -1,10 +1,12 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { AgentStream, END } from "agentstream-sdk";
-import { Lab, type LabClient } from "./generated/index.js";
-import { block, endless, forEver, lab, memory, range, until } from "./support.js";
+import { setImmediate as tick } from "node:timers/promises";
+import { AgentStream, type AgentStreamError, END } from "agentstream-sdk";
+import { Lab, type LabClient, type Row } from "./generated/index.js";
+import { block, endless, forEver, lab, memory, range, seeded, until } from "./support.js";
 
 const MIB = 1 << 20;
+const cancelled = (error: unknown) => assert.equal((error as AgentStreamError).code, "CANCELLED", String(error));
 const counts = (): [number, number] => [0, 0];
 
 /** Gives the count once round trips on the same connection no longer see it change. */
@@ -180,6 +182,42 @@ test("opening and cancelling calls as fast as possible bounds the work and leave
   const growth = (await burst(40)) - before;
   assert.deepEqual([running, most], [0, 100]);
   assert.ok(growth < 2 * MIB, `memory grew by ${growth} bytes`);
+});
+
+test("any mix of pulls, closes, moves and cancels keeps the order, and runs each finalizer once", async () => {
+  const random = seeded(20);
+  const finalized: number[] = [];
+  const tracked = <T>(items: Iterable<T>) => {
+    const index = finalized.push(0) - 1;
+    const onClose = () => (finalized[index] = Number(finalized[index]) + 1);
+    return AgentStream.of(items, { onClose }).map((item) => (random(4) ? item : tick(item)));
+  };
+  const rowsOf = (count: number) => tracked(range(count)).map((label) => ({ label, cells: tracked(range(random(9))) }));
+  // A leaked stream or call would soon use up these limits.
+  const { client, server } = await lab({ rows: (rows) => rows }, { windowItems: 4, maxStreams: 80, maxCalls: 8 });
+  for (const round of range(300)) {
+    const controller = new AbortController();
+    const echoed = (rows: AgentStream<Row>, hop: number) =>
+      client.withSignal(controller.signal).get(Lab, `${round} ${hop}`).rows(rows);
+    let rows = echoed(rowsOf(random(8)), 0);
+    const reads: Promise<unknown>[] = [];
+    try {
+      for (let label = 0; random(9); label++) {
+        if (!random(6)) rows = echoed(rows, label + 1);
+        if (!random(15)) setImmediate(() => controller.abort());
+        const row = await rows.pull();
+        if (row === END) break;
+        assert.equal(row.label, label);
+        const cells = row.cells.take(random(12)).collect();
+        reads.push(cells.then((items) => assert.deepEqual(items, range(items.length)), cancelled));
+      }
+    } catch (error) {
+      cancelled(error);
+    }
+    await Promise.all([rows.close(), ...reads]);
+    await until(() => !finalized.includes(0));
+  }
+  assert.deepEqual([new Set(finalized), server.errors], [new Set([1]), []]);
 });
 
 test("calls wait for value credit, and keep their order", async () => {

@@ -3,19 +3,35 @@
 import gzip
 import json
 import re
-import runpy
 import shutil
 import subprocess
+import sys
 
 import pytest
 
-from agentstream.schema import definition_of, manifest_of
-from agentstream_codegen import generate, parse_manifest, write_files
 from fixtures.typescript.build import RUNTIME, TOOLS, build_runtime, run
+from tests.support import server_process
 
 PAGE = (RUNTIME.parents[1] / "docs" / "typescript.md").read_text(encoding="utf-8")
 BLOCKS = re.findall(r"^```(\w+)\n(.*?)^```$", PAGE, re.MULTILINE | re.DOTALL)
 STRICT = {"strict": True, "target": "es2022", "module": "nodenext", "exactOptionalPropertyTypes": True}
+
+REPORTER = """
+from collections.abc import AsyncIterator
+
+import writer
+from agentstream import AgentStream, stream
+
+
+class Reporter(writer.Writer):
+    async def word_count(self, text: str) -> int:
+        return len(text.split())
+
+    @stream
+    async def report(self, topics: list[str]) -> AsyncIterator[writer.Section]:
+        for title in topics:
+            yield writer.Section(title, AgentStream.of(["All ", "about ", title]))
+"""
 
 MISUSE = """
 import { AgentStream, type Client } from "agentstream-sdk";
@@ -63,8 +79,7 @@ def project(tmp_path_factory):
     (project / "package.json").write_text('{"type": "module"}')
     run("npm", "install", "--prefer-offline", "--no-audit", "--no-fund", archive, cwd=project)
     (project / "writer.py").write_text(next(text for language, text in BLOCKS if language == "python"))
-    writer = runpy.run_path(str(project / "writer.py"))["Writer"]
-    write_files(project / "agents", generate(parse_manifest(manifest_of([definition_of(writer)])), "typescript"))
+    run(sys.executable, "-m", *re.search(r"^agentstream codegen .*", PAGE, re.MULTILINE)[0].split(), cwd=project)
     for text in (text for language, text in BLOCKS if language == "ts"):
         (project / text.split()[1]).write_text(text)
     (project / "misuse.ts").write_text(MISUSE)
@@ -96,3 +111,9 @@ def test_a_page_compiles_without_node_and_its_bundle_is_under_30_kb(project):
     bundle = run(TOOLS / "esbuild", "runtime.ts", "--bundle", "--minify", "--format=esm", cwd=project)
     assert "reconnect" in bundle
     assert len(gzip.compress(bundle.encode())) < 30_000
+
+
+def test_the_durable_calls_of_the_docs(project):
+    (project / "reporter.py").write_text(REPORTER)
+    with server_process("reporter.py", cwd=project) as server:
+        assert run("node", "durable.js", server.url, cwd=project) == printed_after("durable.ts")

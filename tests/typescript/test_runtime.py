@@ -15,6 +15,7 @@ import pytest
 from agentstream import Err, Ok
 from agentstream.schema import definition_of, manifest_of
 from fixtures.typescript.build import build_programs, run
+from tests.support import server_process
 from tests.typescript.agents import Key, Keyed, Lab, Point
 
 HERE = Path(__file__).parent
@@ -69,3 +70,8 @@ def test_connections(node_test, tmp_path):
     run("openssl", *request.split(), "-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate)
     certificate.write_text(certificate.read_text() + key.read_text())
     node_test("connections", CERTIFICATE=str(certificate))
+
+
+def test_durable_calls(node_test):
+    with server_process(HERE / "agents.py") as server:
+        node_test("durable", PYTHON_SERVER=server.url)

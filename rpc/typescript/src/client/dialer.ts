@@ -50,11 +50,12 @@ export class ClientConnection extends Connection {
   protected handle(frame: Frame): void {
     if (frame[0] === GOODBYE) {
       this.goodbye = fromWire(frame[2]);
+      this.broken ||= this.goodbye.code === "BAD_REQUEST";
       if (!this.greeted) {
         this.#settle(this.goodbye);
         this.close(this.goodbye.message, 1000);
       }
-      for (const [id, call] of this.calls) if (id > frame[1]) call.turnedAway?.();
+      for (const [id, call] of this.calls) if (id > frame[1] && !this.broken) call.turnedAway?.();
     } else if (!this.greeted) {
       if (frame[0] !== HELLO) throw new ProtocolError(`the first frame is ${nameOf(frame)}, not HELLO`);
       if (frame[1] !== 1) throw new ProtocolError(`the server speaks version ${frame[1]}, and this client version 1`);

@@ -143,6 +143,7 @@ export class DurableCall extends Caller implements Owner, Carried {
 
   #sendResume(connection: ClientConnection): void {
     this.#sentTo = connection.server;
+    for (const output of [...this.#outputs]) output.rewind();
     const reading = Array.from(this.#outputs, (output) => output.rejoin(connection));
     const takeover = this.#opening === "attach" && !this.#everAccepted;
     connection.outbox.send([RESUME, this.#id, this.callId, this.#reader, takeover, this.#hasResult, reading]);
@@ -231,8 +232,9 @@ export class DurableCall extends Caller implements Owner, Carried {
 
   lost(error: AgentStreamError): void {
     if (this.#over) return;
-    if (this.#dialer.closed) {
-      this.leave(this.#dialer.closed);
+    const final = this.#dialer.closed ?? (this.#connection?.broken && error);
+    if (final) {
+      this.leave(final);
       return;
     }
     this.#unplug();

@@ -87,23 +87,21 @@ export class DurableOutput extends Inbound {
     this.account.connection.outbox.send([CLOSE, this.account.id, closeError(this.#closing), this.position]);
   }
 
-  /** The connection is lost. What the application has not taken will be sent again. */
+  /** The connection is lost. What has arrived can still be read, in case there is never another. */
   suspend(): void {
     this.#confirmed = false;
-    if (!this.codec) {
-      this.unread();
-      return;
-    }
     this.forget();
-    // A stream that this side has failed is not read again, so it keeps its last items.
-    if (this.#closing) return;
+  }
+
+  /** Drops what the application has not taken, since the server will send it again. */
+  rewind(): void {
+    if (!this.codec) this.unread();
     this.clear();
-    this.arrival = undefined;
+    if (!this.#closing) this.arrival = undefined;
   }
 
   /** Opens a new id, and gives the stream's entry for RESUME. */
   rejoin(connection: Connection): Reading {
-    if (this.#closing) this.clear();
     const id = connection.newId();
     this.bind(connection, id);
     return [id, this.#ordinal, this.position];

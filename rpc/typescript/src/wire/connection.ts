@@ -53,6 +53,8 @@ export abstract class Connection {
   sendLimits: ValueLimits;
   /** Set once the connection is gone. */
   lost: Disconnected | undefined;
+  /** Whether either side saw a protocol error. A new connection would only meet it again. */
+  broken = false;
   protected greeted = false;
 
   readonly #link: Link;
@@ -202,6 +204,7 @@ export abstract class Connection {
         else this.handle(frame);
       }
     } catch (error) {
+      this.broken = true;
       const theirs = error instanceof ProtocolError;
       if (!theirs) console.error("agentstream: closing a connection after an internal error", error);
       const reason = theirs ? `protocol error: ${error.message}` : "internal error";
