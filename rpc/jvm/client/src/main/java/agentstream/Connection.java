@@ -143,7 +143,15 @@ final class Connection {
             silentTicks = link.heard() ? 0 : silentTicks + 1;
             if (silentTicks >= 2 * TICKS_PER_HEARTBEAT) {
                 lost("the server was silent for two heartbeats", null);
-            } else if (++ticks % (TICKS_PER_HEARTBEAT - 1) == 0 && !over) {
+            } else if (++ticks % (TICKS_PER_HEARTBEAT - 1) == 0) {
+                sendHeartbeat();
+            }
+        }
+    }
+
+    void sendHeartbeat() {
+        synchronized (session) {
+            if (ready && !over) {
                 outbox.send(Frame.HEARTBEAT);
             }
         }

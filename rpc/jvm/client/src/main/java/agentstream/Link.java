@@ -24,6 +24,7 @@ final class Link implements WebSocket.Listener {
 
     private static final String SUBPROTOCOL = "agentstream.v1";
     private static final long CLOSING_MILLIS = 1000;
+    private static final long DRAIN_MILLIS = 100;
     /** java.net.http refuses to send 1002, the code for a protocol error. */
     private static final int POLICY_VIOLATION = 1008;
 
@@ -35,6 +36,7 @@ final class Link implements WebSocket.Listener {
 
     private final Connection connection;
     private final Address address;
+    private final EndProbe endProbe;
     private final Thread writer = Threads.daemon("writer", this::run);
     private final CompletableFuture<Void> inputOver = new CompletableFuture<>();
     private volatile WebSocket socket;
@@ -46,6 +48,7 @@ final class Link implements WebSocket.Listener {
     Link(Connection connection, Address address) {
         this.connection = connection;
         this.address = address;
+        this.endProbe = new EndProbe(connection::sendHeartbeat);
     }
 
     void start() {
@@ -135,7 +138,9 @@ final class Link implements WebSocket.Listener {
             }
         } catch (ExecutionException e) {
             // The socket may still hold items and endings that the server sent before it closed.
-            inputOver.completeOnTimeout(null, CLOSING_MILLIS, TimeUnit.MILLISECONDS).get();
+            do {
+                inputOver.copy().completeOnTimeout(null, DRAIN_MILLIS, TimeUnit.MILLISECONDS).get();
+            } while (heard() && !inputOver.isDone());
             throw e;
         }
         // To drop the socket with input unread would reset it, and the server could lose our last frames.
@@ -155,6 +160,7 @@ final class Link implements WebSocket.Listener {
     @Override
     public CompletionStage<?> onBinary(WebSocket from, ByteBuffer data, boolean last) {
         heard = true;
+        endProbe.onInput();
         int more = data.remaining();
         try {
             if (size + more > Frame.LARGEST_MESSAGE) {

@@ -28,7 +28,7 @@ public final class StreamConsumer<T> implements Iterable<T>, AutoCloseable {
 
     /**
      * Stops the producer. A pull that waits fails with {@link StreamClosed}. The future is done at once, except for a
-     * durable stream, where it is done when the server has confirmed.
+     * durable stream that the server has opened, where it is done when the server has confirmed.
      */
     public CompletableFuture<Void> cancel() {
         return owned().close(Outcome.CLOSED, Source.Stop.CANCEL);

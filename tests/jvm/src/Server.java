@@ -1,0 +1,28 @@
+import java.io.IOException;
+import java.io.UncheckedIOException;
+import java.net.URI;
+
+/** A process that serves ../agents.py. It exits when this one does, since its input then ends. */
+final class Server implements AutoCloseable {
+    final Process process;
+    final String url;
+
+    Server(int port) {
+        try {
+            process = new ProcessBuilder(System.getenv("PYTHON"), System.getenv("AGENTS"), "" + port).start();
+            new Thread(() -> process.errorReader().lines().forEach(System.err::println)).start();
+            url = process.inputReader().readLine();
+        } catch (IOException e) {
+            throw new UncheckedIOException(e);
+        }
+    }
+
+    int port() {
+        return URI.create(url).getPort();
+    }
+
+    @Override
+    public void close() {
+        process.destroyForcibly().onExit().join();
+    }
+}
