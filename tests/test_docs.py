@@ -1,0 +1,49 @@
+"""Each `python` block in the docs runs as a program. An `output` block right after it is what it must print."""
+
+import dataclasses
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from agentstream import ErrorCode, Limits
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+EXAMPLE = re.compile(r"^```python\n(.*?)^```\n(?:\n```output\n(.*?)^```\n)?", re.DOTALL | re.MULTILINE)
+
+
+def text_of(page):
+    return page.read_text(encoding="utf-8")
+
+
+EXAMPLES = [
+    pytest.param(*match.groups(), id=f"{page.stem}-{number}")
+    for page in PAGES
+    for number, match in enumerate(EXAMPLE.finditer(text_of(page)), 1)
+]
+
+
+@pytest.mark.parametrize(("source", "output"), EXAMPLES)
+def test_example_runs(source, output, tmp_path):
+    (tmp_path / "example.py").write_text(source, encoding="utf-8")
+    ran = subprocess.run([sys.executable, "example.py"], cwd=tmp_path, capture_output=True, encoding="utf-8")
+    assert ran.returncode == 0, ran.stderr
+    if output is not None:
+        assert ran.stdout == output
+
+
+def test_every_limit_is_documented_with_its_default():
+    rows = dict(re.findall(r"^\| `(\w+)` \| ([^|]+) \|", text_of(ROOT / "docs/limits.md"), re.MULTILINE))
+
+    def number(text):
+        digits, _, unit = text.partition(" ")
+        return int(digits.replace(",", "")) * (1 << 20 if unit == "MiB" else 1)
+
+    assert {name: number(text) for name, text in rows.items()} == dataclasses.asdict(Limits())
+
+
+def test_every_error_code_is_documented():
+    assert [code for code in ErrorCode if f"| `{code}` |" not in text_of(ROOT / "docs/errors.md")] == []
