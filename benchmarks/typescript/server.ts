@@ -1,26 +1,25 @@
-// Serves the workloads with the library that the argument names. It prints its URL, and exits when its input ends.
+// Arguments: the library, and the word to stream. It serves the workloads and prints its URL.
 
 import { once } from "node:events";
 import type { AddressInfo } from "node:net";
 import { implement, serve } from "agentstream-sdk/host";
 import { newWebSocketRpcSession, RpcTarget } from "capnweb";
 import { WebSocket, WebSocketServer } from "ws";
-import { Bench } from "./generated/index.js";
+import { Source, type SourceAgent } from "./generated/index.js";
 
-class Ours {
-  async *words(count: number) {
-    for (let index = 0; index < count; index++) yield `token ${index}`;
-  }
+const [library, word] = process.argv.slice(2) as [string, string];
 
-  async add(a: number, b: number) {
-    return a + b;
-  }
-}
+const ours: Pick<SourceAgent, "strings" | "add"> = {
+  async *strings(count) {
+    for (let left = count; left > 0; left--) yield word;
+  },
+  add: async (a, b) => a + b,
+};
 
 class Theirs extends RpcTarget {
-  words(count: number): ReadableStream<string> {
-    let index = 0;
-    return new ReadableStream({ pull: (out) => (index < count ? out.enqueue(`token ${index++}`) : out.close()) });
+  strings(count: number): ReadableStream<string> {
+    let left = count;
+    return new ReadableStream({ pull: (out) => (left-- > 0 ? out.enqueue(word) : out.close()) });
   }
 
   async add(a: number, b: number) {
@@ -28,7 +27,7 @@ class Theirs extends RpcTarget {
   }
 }
 
-if (process.argv[2] === "capnweb") {
+if (library === "capnweb") {
   // Cap'n Web looks for the class on the global object, where Node 20 has none.
   Object.assign(globalThis, { WebSocket });
   const server = new WebSocketServer({ host: "127.0.0.1", port: 0 });
@@ -36,6 +35,6 @@ if (process.argv[2] === "capnweb") {
   await once(server, "listening");
   console.log(`ws://127.0.0.1:${(server.address() as AddressInfo).port}`);
 } else {
-  console.log((await serve([implement(Bench, () => new Ours())], { port: 0 })).url);
+  console.log((await serve([implement(Source, () => ours as SourceAgent)], { port: 0 })).url);
 }
 process.stdin.resume().on("end", () => process.exit());
