@@ -31,6 +31,10 @@ class Limits:
     """Sessions that stay loaded with no call running. Past it, the one that has been idle longest is unloaded."""
     max_journal_bytes: int = 64 << 20
     """What one durable call keeps of its output. Past it, read items are trimmed and unread ones hold the producer."""
+    max_body_bytes: int = 4 << 20
+    """The body of one HTTP request. JSON is parsed in one step, during which nothing else runs."""
+    send_timeout: float = 30.0
+    """How long an HTTP client may take nothing of a response, or send nothing of its request's body."""
     heartbeat: float = 15.0
     """A peer that is silent for two of these is disconnected. Shorter than proxies' usual idle timeouts."""
     stall_timeout: float = 60.0

@@ -1,24 +1,33 @@
-"""`App`: agents, and the settings that they are served with."""
+"""`App`: agents and endpoints, and the settings that they are served with."""
+
+from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import anyio
 
+from agentstream._extras import require
+from agentstream.app._asgi import run_lifespan
 from agentstream.client import Client, connected
 from agentstream.errors import SchemaError
 from agentstream.host import Auth, Host
+from agentstream.http._endpoint import is_endpoint
 from agentstream.limits import DEFAULT_LIMITS, Limits
 from agentstream.schema import AgentDef, definition_of
 from agentstream.store import store_at
+
+if TYPE_CHECKING:
+    from agentstream.http._gateway import Gateway
+    from agentstream.http._routes import Route
 
 Lifespan = Callable[[], AbstractAsyncContextManager[Mapping[Any, object]]]
 
 
 class App:
-    """What a server serves.
+    """What a server serves. It is an ASGI application too.
 
     `store` is a URL such as `sqlite:///agents.db`; with None, all is kept in memory. `auth` makes a `Principal` of a
     caller's headers, or refuses with None. `lifespan` yields the resources for `context().resource`, by type. `remotes`
@@ -42,7 +51,11 @@ class App:
             raise SchemaError(f"an app takes a list of agents: write [{components.__name__}]")
         if isinstance(origins, str):
             raise TypeError(f"origins is a list: write [{origins!r}]")
-        self._definitions = _definitions_of(components)
+        components = list(dict.fromkeys(components))
+        self._definitions = _definitions_of([each for each in components if not is_endpoint(each)])
+        self._routes = _routes_of([each for each in components if is_endpoint(each)])
+        self._has_http = bool(self._routes)
+        self._gateway: Gateway | None = None
         self._store, self._auth, self._lifespan, self._limits = store, auth, lifespan, limits
         self._remotes = dict(remotes or {})
         self._origins = frozenset(origin.strip().lower().rstrip("/") for origin in origins)
@@ -54,6 +67,19 @@ class App:
     def running(self) -> AbstractAsyncContextManager[Client]:
         """Runs the app with no socket, and gives a client of it. Calls are encoded and checked as remote ones are."""
         return self._running()
+
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        """Serves RPC on any WebSocket, and endpoints on HTTP. Where it is mounted, `running` must start it."""
+        if scope["type"] == "lifespan":
+            return await run_lifespan(self._hosted(), receive, send)
+        if self._gateway is None:
+            require("http", "serving over ASGI", "starlette")
+            from agentstream.http._gateway import not_running
+
+            if self._host is None:
+                return await not_running(scope, receive, send)
+            self._gateway = self._open_gateway(self._host)
+        await self._gateway(scope, receive, send)
 
     @asynccontextmanager
     async def _running(self) -> AsyncIterator[Client]:
@@ -79,7 +105,9 @@ class App:
                 debug=self._debug,
             )
             try:
+                gateway = self._open_gateway(host) if self._has_http else None
                 await host.start()
+                self._gateway = gateway
                 self._host = host
                 yield host
             except Exception as error:
@@ -90,14 +118,29 @@ class App:
                     try:
                         await host.stop()
                     finally:
+                        self._gateway = None
                         await store.close()
         if raised is not None:
             raise raised
 
+    def _open_gateway(self, host: Host) -> Gateway:
+        from agentstream.http._gateway import Gateway
+
+        return Gateway(host, self._routes, self._origins)
+
+
+def _routes_of(endpoints: Sequence[Any]) -> list[Route]:
+    if not endpoints:
+        return []
+    require("http", f"the endpoint {endpoints[0].__name__}", "starlette")
+    from agentstream.http._routes import routes_of
+
+    return routes_of(endpoints)
+
 
 def _definitions_of(components: Sequence[type]) -> list[AgentDef]:
     by_name: dict[str, AgentDef] = {}
-    for component in dict.fromkeys(components):
+    for component in components:
         definition = definition_of(component)
         if (other := by_name.setdefault(definition.name, definition)) is not definition:
             assert other.cls is not None

@@ -4,11 +4,18 @@ import ssl as _ssl
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import anyio
 
+from agentstream._extras import require
 from agentstream.app._app import App
+from agentstream.errors import AgentStreamError, ErrorCode
+from agentstream.streams import AsyncioLoop, current_loop
 from agentstream.transport import Listener, bind
+
+if TYPE_CHECKING:
+    from agentstream.http._server import AsgiListener
 
 
 @dataclass(frozen=True)
@@ -17,6 +24,11 @@ class Server:
 
     url: str
     port: int
+
+    @property
+    def http_url(self) -> str:
+        """Where its endpoints are: `url`, with the scheme http or https."""
+        return f"http{self.url.removeprefix('ws')}"
 
 
 def serve(
@@ -33,19 +45,32 @@ def serve(
 
 @asynccontextmanager
 async def _serve(app: App, host: str, port: int, ssl: _ssl.SSLContext | None) -> AsyncIterator[Server]:
+    over_asgi = _asgi_listener(app) if app._has_http else None
     async with AsyncExitStack() as stack:
         bound = stack.enter_context(bind(host, port))
         port = bound.getsockname()[1]
         last = await stack.enter_async_context(AsyncExitStack())  # For what must wait until the calls have drained.
         running = await stack.enter_async_context(app._hosted())
-        listener = Listener(app._origins, running.accept)
+        listener = over_asgi or Listener(app._origins, running.accept)
         await listener.start(bound, ssl)
         last.push_async_callback(_close, listener)
         stack.callback(listener.stop_accepting)
         yield Server(_url(host, port, ssl is not None), port)
 
 
-async def _close(listener: Listener) -> None:
+def _asgi_listener(app: App) -> "AsgiListener":
+    require("http", "serving HTTP", "starlette", "uvicorn")
+    if not isinstance(current_loop(), AsyncioLoop):
+        message = (
+            "serve() runs endpoints and MCP on asyncio only. On trio, give the app to an ASGI server that runs there"
+        )
+        raise AgentStreamError(message, ErrorCode.BAD_REQUEST)
+    from agentstream.http._server import AsgiListener
+
+    return AsgiListener(app)
+
+
+async def _close(listener: "Listener | AsgiListener") -> None:
     with anyio.CancelScope(shield=True):
         await listener.close()
 

@@ -28,8 +28,8 @@ _STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
 def serve(target: str, host: str, port: int, store: str | None, debug: bool) -> None:
     """Serve the agents in TARGET: a file, a module, or module:app.
 
-    With no App there, it serves the agents that are defined there. It prints its URL when it is ready. On SIGTERM or
-    Ctrl-C it lets running calls finish; a second one stops it at once.
+    With no App there, it serves the agents and endpoints that are defined there. It prints its URL when it is ready.
+    On SIGTERM or Ctrl-C it lets running calls finish; a second one stops it at once.
     """
     app = load_app(target)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
@@ -51,5 +51,6 @@ async def _serve(app: App, host: str, port: int) -> None:
     async with serving(app, host=host, port=port) as server:
         for each in _STOP_SIGNALS:
             signal.signal(each, stop)
-        click.echo(f"Serving {', '.join(each.name for each in app._definitions)} at {server.url}")
+        names = dict.fromkeys([*(each.name for each in app._definitions), *(each.cls.__name__ for each in app._routes)])
+        click.echo(f"Serving {', '.join(names)} at {server.url}")
         await stopping.wait()

@@ -12,6 +12,7 @@ import click
 
 from agentstream.app import App
 from agentstream.errors import AgentStreamError
+from agentstream.http._endpoint import DECLARATION, is_endpoint
 from agentstream.schema import definition_of, is_agent, nearest
 
 
@@ -37,12 +38,14 @@ def load_app(target: str) -> App:
         raise click.ClickException(f"{where} has several apps ({', '.join(names)}). Name one, as in {where}:{names[0]}")
     if apps:
         return next(iter(apps))
-    defined = [each for each in members.values() if is_agent(each) and each.__module__ == module.__name__]
-    if not defined:
-        raise click.ClickException(f"{where} defines no App and no class with @agent")
+    own = [each for each in members.values() if isinstance(each, type) and each.__module__ == module.__name__]
+    defined = [each for each in own if is_agent(each)]
+    endpoints = [each for each in own if is_endpoint(each) and DECLARATION in vars(each)]
+    if not defined and not endpoints:
+        raise click.ClickException(f"{where} defines no App and no class with @agent or @endpoint")
     # A class that another one here implements is only a definition.
     served = [cls for cls in defined if not any(_implements(other, cls) for other in defined)]
-    return App(served)
+    return App([*served, *endpoints])
 
 
 def _implements(other: type, cls: type) -> bool:

@@ -23,7 +23,7 @@ def find(known: Mapping[str, T], name: str, what: str) -> T:
     """Looks a name up, or refuses with the names that exist. `what` is as in "agent" or "method of Writer"."""
     if name in known:
         return known[name]
-    names = sorted(each for each in known if each != "$")
+    names = sorted(each for each in known if not each.startswith("$"))
     close = nearest(name, names)
     listed = ", ".join(names[:_MOST_LISTED]) + (", ..." if len(names) > _MOST_LISTED else "")
     hint = f" Did you mean {close!r}?" if close else ""

@@ -6,7 +6,7 @@ import json
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextvars import copy_context
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 from agentstream.client import CONTROL, Client, Dialer, Options, control_definition, find, url_dialer
 from agentstream.errors import CommandError, ErrorCode, InvocationFailed
@@ -23,6 +23,12 @@ from agentstream.streams import Waiter, current_loop, wake
 from agentstream.transport import GOING_AWAY, Link, MemoryLink, report
 
 Auth = Callable[[Mapping[str, str]], Awaitable[Principal | None]]
+
+
+class Guest(Protocol):
+    """Work that is no call and may make some, such as an HTTP request. A shutdown treats it as it does a call."""
+
+    def fail(self, error: InvocationFailed, /) -> None: ...
 
 
 class Host:
@@ -45,6 +51,7 @@ class Host:
         self.sessions = Sessions(limits, store)
         self.durable = DurableCalls(self)
         self.running: dict[Invocation, None] = {}
+        self.guests: dict[Guest, None] = {}
         self.connections: set[ServerConnection] = set()
         self.draining = False
         self._served = {**self.agents, CONTROL: control_definition(ServedControl)}
@@ -105,6 +112,10 @@ class Host:
             raise CommandError("the credentials are missing, wrong or expired", ErrorCode.UNAUTHORIZED)
         return principal
 
+    def serve_built_in(self, definition: AgentDef) -> None:
+        """Serves an agent that is not in the manifest. Its name starts with `$`."""
+        self._served[definition.name] = definition
+
     def find(self, agent: str, name: str, streaming: bool) -> tuple[AgentDef, MethodDef]:
         definition = self._served.get(agent) or find(self._served, agent, "agent")
         if streaming and definition.kind != "agent":
@@ -121,7 +132,12 @@ class Host:
 
     def call_over(self, call: Invocation) -> None:
         del self.running[call]
-        if self._quiet is not None and not self.running:
+        if self._quiet is not None and not (self.running or self.guests):
+            wake(self._quiet)
+
+    def guest_over(self, guest: Guest) -> None:
+        del self.guests[guest]
+        if not (self.running or self.guests):
             wake(self._quiet)
 
     async def stop(self) -> None:
@@ -136,9 +152,11 @@ class Host:
         for connection in list(self.connections):
             connection.say_goodbye(error)
         await self.durable.suspend()
-        while self.running:
+        while self.running or self.guests:
             for call in list(self.running)[::-1]:  # The queued ones first, or each would start as another fails.
                 call.fail(error)
+            for guest in list(self.guests):
+                guest.fail(error)
             await self._calls_over(None)
         await self.sessions.close()
         for connection in list(self.connections):
@@ -150,7 +168,7 @@ class Host:
         await self.durable.close()
 
     async def _calls_over(self, seconds: float | None) -> None:
-        if not self.running:
+        if not (self.running or self.guests):
             return
         self._quiet = quiet = self.loop.waiter()
         timer = None if seconds is None else self.loop.later(seconds, lambda: wake(quiet))

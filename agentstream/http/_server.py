@@ -1,0 +1,88 @@
+"""Serves an ASGI application on a bound socket, with uvicorn's protocols.
+
+`uvicorn.Server` is not used: it takes over the signals, and its shutdown closes every WebSocket before the app has
+heard of it, so no call could finish.
+"""
+
+import asyncio
+import socket
+from email.utils import formatdate
+from ssl import SSLContext
+from time import monotonic
+from typing import Any
+
+from starlette.types import ASGIApp, Receive, Scope, Send
+from uvicorn import Config
+from uvicorn.server import ServerState
+
+from agentstream.http._visit import CUT, LAST_WORDS
+from agentstream.transport import GREETING_TIMEOUT, MAX_MESSAGE
+
+_BACKLOG = 2048
+_SILENCE = "agentstream.silence"
+
+
+class AsgiListener:
+    """The counterpart of `transport.Listener`."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+        self._state = ServerState()
+        self._config = Config(
+            self._serve,
+            interface="asgi3",
+            lifespan="off",
+            log_config=None,
+            proxy_headers=False,
+            ws="websockets-sansio",
+            ws_max_size=MAX_MESSAGE,
+            ws_ping_interval=None,
+            ws_per_message_deflate=False,
+        )
+        self._config.load()
+
+    async def start(self, bound: socket.socket, ssl: SSLContext | None) -> None:
+        self._loop = asyncio.get_running_loop()
+        # Accepted sockets inherit it. asyncio would set it only on those of a socket that names its protocol.
+        bound.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._server = await self._loop.create_server(self._protocol, sock=bound, ssl=ssl, backlog=_BACKLOG)
+        self._set_date()
+
+    def stop_accepting(self) -> None:
+        self._server.close()
+
+    async def close(self) -> None:
+        """Lets the sockets send what they hold, cuts those that cannot, and waits until they are gone."""
+        self.stop_accepting()
+        self._clock.cancel()
+        await asyncio.sleep(0)  # A socket that was just accepted gets its protocol.
+        connections, patience = self._state.connections, monotonic() + LAST_WORDS
+        for connection in list(connections):
+            if not getattr(connection, "close_sent", False):  # That is a WebSocket, which waits for its peer's close.
+                connection.shutdown()
+        while connections or self._state.tasks:
+            if monotonic() > patience:
+                for connection in list(connections):
+                    connection.transport.abort()
+                for task in self._state.tasks:
+                    task.cancel()
+            await asyncio.sleep(0.001)
+
+    def _protocol(self) -> asyncio.Protocol:
+        def cut() -> None:
+            if protocol.transport is not None:
+                protocol.transport.abort()
+
+        # uvicorn would wait for a first request for ever.
+        state = {CUT: cut, _SILENCE: self._loop.call_later(GREETING_TIMEOUT, cut)}
+        factory: Any = self._config.http_protocol_class
+        protocol = factory(config=self._config, server_state=self._state, app_state=state)
+        return protocol  # type: ignore[no-any-return]
+
+    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
+        scope["state"][_SILENCE].cancel()
+        await self._app(scope, receive, send)
+
+    def _set_date(self) -> None:
+        self._state.default_headers = [(b"date", formatdate(usegmt=True).encode())]
+        self._clock = self._loop.call_later(1, self._set_date)

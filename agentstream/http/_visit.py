@@ -1,0 +1,148 @@
+"""One HTTP request, from its first byte to its last: what can cut it short, and how it ends then."""
+
+from collections.abc import Awaitable, Callable
+from contextvars import copy_context
+from typing import Final
+
+import anyio
+from starlette.datastructures import Headers
+from starlette.types import Message, Receive, Scope, Send
+
+from agentstream.errors import AgentStreamError, ErrorCode
+from agentstream.host import Host
+from agentstream.http._problems import Refusal, problem, public
+from agentstream.streams import Job, is_interruption, wake
+
+CUT: Final = "agentstream.cut"
+"""In a scope's state, under our own server: a function that resets the socket. ASGI has no way to do that."""
+LAST_WORDS = 1.0
+"""Seconds for which an error is offered to a client that may not be reading."""
+
+
+def cut_socket(scope: Scope) -> None:
+    if (cut := scope.get("state", {}).get(CUT)) is not None:
+        cut()
+
+
+class Visit:
+    """Runs a request's work in a job, so that it is cancelled once and its `finally` can await."""
+
+    def __init__(self, host: Host, scope: Scope, receive: Receive, send: Send) -> None:
+        self.host, self.scope, self._receive, self._send = host, scope, receive, send
+        self.headers = Headers(scope=scope)
+        self.label = "an HTTP request"
+        self.error: AgentStreamError | None = None
+        """Why it failed, if it did."""
+        self.last_words: Callable[[AgentStreamError], bytes] | None = None
+        """Ends a response that has started."""
+        self._started = self._complete = self._sending = self._gone = False
+        self._watcher: Job | None = None
+        self._left = host.loop.waiter()
+
+    async def run(self, work: Callable[["Visit"], Awaitable[None]]) -> None:
+        async def body() -> None:
+            try:
+                if not self._job.stopping:
+                    await work(self)
+            except (KeyboardInterrupt, SystemExit):
+                raise
+            except BaseException as raised:
+                if not (self._job.stopping and is_interruption(raised)):
+                    error = public(self.label, raised, self.host.debug)
+                    self.error = self.error or error
+
+        done = self.host.loop.waiter()
+        self.host.guests[self] = None
+        self._job = Job(self.host.loop, body, lambda: wake(done), copy_context())
+        try:
+            await done
+            if self.error is not None and not (self._complete or self._gone):
+                with anyio.move_on_after(LAST_WORDS):
+                    await self._explain(self.error)
+            if not self._complete:
+                cut_socket(self.scope)
+        finally:
+            self._job.stop(self.label)
+            if self._watcher is not None:
+                self._watcher.stop(self.label)
+            self.host.guest_over(self)
+
+    def fail(self, error: AgentStreamError) -> None:
+        if self._sending:
+            self._leave()  # Part of a message may be out, so nothing can follow it.
+        elif self.error is None:
+            self.error = error
+            self._job.stop(self.label)
+
+    async def body(self) -> bytes:
+        """Reads the body. From then on, the work is cancelled if the client leaves."""
+        limits, parts, size = self.host.limits, [], 0
+        too_large = Refusal(
+            413, f"the body is past the limit max_body_bytes = {limits.max_body_bytes}", ErrorCode.LIMIT_EXCEEDED
+        )
+        declared = self.headers.get("content-length", "")
+        if declared.isdecimal() and float(declared) > limits.max_body_bytes:
+            raise too_large
+        while True:
+            timer = self.host.loop.later(limits.send_timeout, self._body_overdue)
+            try:
+                message = await self._receive()
+            finally:
+                timer.cancel()
+            if message["type"] == "http.disconnect":
+                self._gone = True
+                raise Refusal(400, "the client left", ErrorCode.CANCELLED)
+            parts.append(message.get("body", b""))
+            size += len(parts[-1])
+            if size > limits.max_body_bytes:
+                raise too_large
+            if not message.get("more_body"):
+                self._watcher = Job(self.host.loop, self._watch, lambda: None, copy_context())
+                return b"".join(parts)
+
+    async def receive(self) -> Message:
+        """For a response that listens for the client to leave, once the body has been read."""
+        if not self._left.done():
+            await self._left
+        return {"type": "http.disconnect"}
+
+    async def send(self, message: Message) -> None:
+        """Gives up on a client that takes nothing for `send_timeout`."""
+        if self._gone:
+            return
+        timer = self.host.loop.later(self.host.limits.send_timeout, self._leave)
+        self._started = self._sending = True
+        try:
+            await self._send(message)
+            self._complete = message["type"] != "http.response.start" and not message.get("more_body")
+        except OSError:
+            self._leave()
+        finally:
+            self._sending = False
+            timer.cancel()
+
+    async def _explain(self, error: AgentStreamError) -> None:
+        if not self._started:
+            await problem(error)(self.scope, self.receive, self.send)
+        elif self.last_words is not None:
+            await self.send({"type": "http.response.body", "body": self.last_words(error)})
+
+    async def _watch(self) -> None:
+        assert self._watcher is not None
+        try:
+            while not self._watcher.stopping and (await self._receive())["type"] != "http.disconnect":
+                pass
+        except BaseException as raised:
+            if not is_interruption(raised):
+                raise
+        wake(self._left)
+        if not self._complete:
+            self._leave()
+
+    def _body_overdue(self) -> None:
+        seconds = self.host.limits.send_timeout
+        self.fail(Refusal(408, f"no more of the body came for {seconds:g} s (send_timeout)", ErrorCode.TIMEOUT))
+
+    def _leave(self) -> None:
+        self._gone = True
+        self._job.stop(self.label)
