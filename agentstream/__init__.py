@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     )
     from agentstream.host import Context, Principal, context
     from agentstream.limits import Limits
+    from agentstream.llm import ReplyEvent, effects
     from agentstream.schema import (
         I8,
         I16,
@@ -80,6 +81,7 @@ __all__ = [
     "Outcome",
     "Principal",
     "ProducerFailed",
+    "ReplyEvent",
     "Result",
     "SchemaError",
     "Server",
@@ -91,6 +93,7 @@ __all__ = [
     "command",
     "connect",
     "context",
+    "effects",
     "entity",
     "serve",
     "stream",
@@ -98,7 +101,7 @@ __all__ = [
 ]
 
 # Lowest layer first, so that a name loads no more than it needs.
-_HOMES = ("errors", "limits", "streams", "schema", "client", "host", "app")
+_HOMES = ("errors", "limits", "streams", "schema", "client", "host", "llm", "app")
 
 if not TYPE_CHECKING:
 

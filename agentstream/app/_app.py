@@ -16,6 +16,7 @@ from agentstream.errors import SchemaError
 from agentstream.host import Auth, Host
 from agentstream.http._endpoint import is_endpoint
 from agentstream.limits import DEFAULT_LIMITS, Limits
+from agentstream.llm import Models
 from agentstream.schema import AgentDef, definition_of
 from agentstream.store import store_at
 
@@ -33,6 +34,7 @@ class App:
     caller's headers, or refuses with None. `lifespan` yields the resources for `context().resource`, by type. `remotes`
     has the URL of each agent that another service hosts, by name. `origins` lists the web origins, beyond those on
     loopback, whose pages may connect. With `debug`, callers see the text of unexpected exceptions.
+    `model` is the default for effects: a pydantic-ai model, or its name.
     """
 
     def __init__(
@@ -42,6 +44,7 @@ class App:
         store: str | None = None,
         auth: Auth | None = None,
         lifespan: Lifespan | None = None,
+        model: object = None,
         limits: Limits = DEFAULT_LIMITS,
         remotes: Mapping[str, str] | None = None,
         origins: Sequence[str] = (),
@@ -60,6 +63,7 @@ class App:
         self._remotes = dict(remotes or {})
         self._origins = frozenset(origin.strip().lower().rstrip("/") for origin in origins)
         self._debug = debug
+        self._models = Models(model)
         self._default_store: Path | None = None
         self._host: Host | None = None
         store_at(store)
@@ -95,6 +99,7 @@ class App:
         async with AsyncExitStack() as stack:
             resources = await stack.enter_async_context(self._lifespan()) if self._lifespan else None
             store = store_at(self._store, self._default_store)
+            await stack.enter_async_context(self._models)
             host = Host(
                 self._definitions,
                 store=store,
@@ -103,6 +108,7 @@ class App:
                 resources=resources or {},
                 remotes=self._remotes,
                 debug=self._debug,
+                models=self._models,
             )
             try:
                 gateway = self._open_gateway(host) if self._has_http else None

@@ -42,12 +42,15 @@ class Host:
         resources: Mapping[Any, object],
         remotes: Mapping[str, str],
         debug: bool,
+        models: object = None,
     ) -> None:
         self.loop = current_loop()
         self.context = copy_context()
         """Each call runs in a copy of this."""
         self.agents = {definition.name: definition for definition in definitions}
         self.store, self.limits, self.auth, self.resources, self.debug = store, limits, auth, resources, debug
+        self.models = models
+        """What effects get their models from."""
         self.sessions = Sessions(limits, store)
         self.durable = DurableCalls(self)
         self.running: dict[Invocation, None] = {}

@@ -213,7 +213,7 @@ def _effect_hint(handler: Handler, function: Callable[..., object], args: tuple[
         definition_of(type(args[0]))  # which sets it
     if handler.effect_hint is MISSING:
         hint = _returned(function)
-        if not is_effect(hint) or not get_args(hint):
+        if not (is_effect(hint) or handler.kind == "stream") or not get_args(hint):
             raise SchemaError(f"{_place(function)}: it returned an effect, so its return hint must be AgentEffect[T]")
         handler.effect_hint = get_args(hint)[0]
     return handler.effect_hint

@@ -4,7 +4,7 @@ import collections.abc as abc
 import contextlib
 import inspect
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Annotated, Any, Final, get_args, get_origin
@@ -109,6 +109,42 @@ def standalone(hint: object, site: Site, node: Node) -> object:
     return Annotated[hint, node]
 
 
+def signature_of(function: Callable[..., object], label: str, given: Collection[str] = ()) -> tuple[Parameters, Node]:
+    """The parameters of a function or a bound method, less those that are `given`, and the type of its result."""
+    place = function.__qualname__.rpartition("<locals>.")[2]
+    scope, resolver = function_scope(function, None), Resolver()
+    listed = [each for each in inspect.signature(function).parameters.values() if each.name not in given]
+    parameters = _read_parameters(resolver, label, listed, scope, place)
+    site = Site(f"{place}, in its return hint", scope)
+    result = resolver.node(returned(function, site)[1], site)
+    resolver.finish()
+    return parameters, result
+
+
+def _read_parameters(
+    resolver: Resolver, label: str, parameters: list[inspect.Parameter], scope: Scope, place: str
+) -> Parameters:
+    fields = []
+    for each in parameters:
+        site = Site(f"{place}({each.name})", scope)
+        if each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
+            raise site.error("*args and **kwargs cannot be described to a caller. Take a list or a dict")
+        if each.kind is each.POSITIONAL_ONLY:
+            raise site.error("arguments travel by name, so none can be positional-only. Remove the `/`")
+        fields.append(
+            resolver.field(
+                each.name,
+                MISSING if each.annotation is each.empty else each.annotation,
+                site,
+                presence="required" if each.default is each.empty else "default",
+                default=MISSING if each.default is each.empty else each.default,
+                keyword_only=each.kind is each.KEYWORD_ONLY,
+            )
+        )
+    resolver.finish()
+    return Parameters(label, distinct(fields, place))
+
+
 class _Reader:
     def __init__(self, cls: type) -> None:
         self._cls = cls
@@ -184,25 +220,7 @@ class _Reader:
         parameters = list(inspect.signature(function).parameters.values())
         if not parameters or parameters[0].kind > inspect.Parameter.POSITIONAL_OR_KEYWORD:
             raise SchemaError(f"{place}: a method's first parameter is `self`. Add it")
-        fields = []
-        for each in parameters[1:]:
-            site = Site(f"{place}({each.name})", scope)
-            if each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
-                raise site.error("*args and **kwargs cannot be described to a caller. Take a list or a dict")
-            if each.kind is each.POSITIONAL_ONLY:
-                raise site.error("arguments travel by name, so none can be positional-only. Remove the `/`")
-            fields.append(
-                self._resolver.field(
-                    each.name,
-                    MISSING if each.annotation is each.empty else each.annotation,
-                    site,
-                    presence="required" if each.default is each.empty else "default",
-                    default=MISSING if each.default is each.empty else each.default,
-                    keyword_only=each.kind is each.KEYWORD_ONLY,
-                )
-            )
-        self._resolver.finish()
-        return Parameters(label, distinct(fields, place))
+        return _read_parameters(self._resolver, label, parameters[1:], scope, place)
 
     def _method(self, attr: str, owner: type) -> MethodDef | None:
         place = f"{self._cls.__name__}.{attr}"

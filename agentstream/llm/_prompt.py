@@ -1,0 +1,64 @@
+"""What a handler has said about its reply."""
+
+import json
+import re
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, Final, TypeAlias
+
+from agentstream.errors import InvalidValue, SchemaError
+from agentstream.llm._tools import Tool
+from agentstream.schema import RecordType, from_json, has_streams, json_schema, type_of
+
+Guardrail: TypeAlias = Callable[[str], Awaitable[str | None] | str | None]
+
+DEFAULT_EXCHANGES: Final = 100
+DEFAULT_ROUNDS: Final = 10
+
+_fenced: Final = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE).fullmatch
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    system: str = ""
+    question: str | None = None
+    context: tuple[str, ...] = ()
+    tools: Mapping[str, Tool] = field(default_factory=dict)
+    max_rounds: int = DEFAULT_ROUNDS
+    input_guardrails: tuple[Guardrail, ...] = ()
+    output_guardrails: tuple[Guardrail, ...] = ()
+    remembers: bool = True
+    last: int = DEFAULT_EXCHANGES
+    model: object = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+
+class Shape:
+    """The type of a JSON reply. Providers want an object at the top, so any other type is put under `value`."""
+
+    def __init__(self, hint: object) -> None:
+        self._node = type_of(hint, "then_reply_json")
+        if has_streams(self._node):
+            raise SchemaError("then_reply_json: a model writes whole values, so the type cannot hold a stream")
+        self._wrapped = not isinstance(self._node, RecordType)
+        self.schema = json_schema(self._node)
+        if self._wrapped:
+            shared = {"$defs": self.schema.pop("$defs")} if "$defs" in self.schema else {}
+            self.schema = {"type": "object", "properties": {"value": self.schema}, "required": ["value"], **shared}
+
+    def read(self, text: str) -> tuple[object, str]:
+        """The value, and its JSON with no escape that could hide a word from a guardrail. Raises `InvalidValue`."""
+        fenced = _fenced(text := text.strip())
+        try:
+            data = json.loads(fenced[1] if fenced else text)
+            plain = json.dumps(data, ensure_ascii=False)
+            plain.encode()
+        except (ValueError, RecursionError) as error:
+            raise InvalidValue(f"reply: it is not valid JSON: {error}") from None
+        if self._wrapped and isinstance(data, dict) and data.keys() == {"value"}:
+            data = data["value"]
+        return from_json(self._node, data, "reply"), plain
+
+
+shape_of = lru_cache(maxsize=256)(Shape)
