@@ -2,11 +2,14 @@
 
 import contextlib
 import json
+import re
 import sys
 from pathlib import Path
 from typing import Any
 
 import click
+
+from agentstream.errors import AgentStreamError, ErrorCode
 
 MOST_MANIFEST_BYTES = 64 << 20
 _SECONDS = 30.0
@@ -23,6 +26,8 @@ def load_manifest(source: str, token: str | None = None) -> Any:
         from agentstream.cli._run import run
 
         return run(_fetch(source, token))
+    if re.fullmatch(r"[^/]*:[0-9]+", source):
+        raise click.ClickException(f"{source} looks like a server's address. Give its URL, as in ws://{source}")
     path = Path(source).expanduser()
     suffix = path.suffix.lower()
     if suffix == ".json" or (suffix != ".py" and path.exists() and not path.is_dir()):
@@ -38,8 +43,13 @@ def load_manifest(source: str, token: str | None = None) -> Any:
 async def _fetch(url: str, token: str | None) -> Any:
     from agentstream.client import connect
 
-    async with connect(url, token=token) as client:
-        return await client.with_timeout(_SECONDS).manifest()
+    try:
+        async with connect(url, token=token) as client:
+            return await client.with_timeout(_SECONDS).manifest()
+    except AgentStreamError as error:
+        if error.code is ErrorCode.UNAUTHORIZED and token is None:
+            raise click.ClickException(f"{error.message}. Give a --token, or set AGENTSTREAM_TOKEN") from None
+        raise
 
 
 def _read(path: Path) -> Any:

@@ -68,9 +68,9 @@ class _Speller:
             case m.UnionType(), _:
                 return self._union(type_, value, hints)
             case m.ResultType(ok, _), {"ok": inner_value} if len(value) == 1:
-                return f"{ref('agentstream', 'Ok')}({self.value(ok, inner_value, hints)})"
+                return f"{ref('agentstream', 'Ok')}({self._side(ok, inner_value, hints)})"
             case m.ResultType(_, err), {"err": inner_value} if len(value) == 1:
-                return f"{ref('agentstream', 'Err')}({self.value(err, inner_value, hints)})"
+                return f"{ref('agentstream', 'Err')}({self._side(err, inner_value, hints)})"
             case m.RefType(name), _:
                 return self._named(name, value, replace(hints, hashed=name in hints.names.hashed))
         raise ValueError
@@ -92,10 +92,9 @@ class _Speller:
                 return literal(float(value))
             case "float", "NaN" | "Infinity" | "-Infinity":
                 return f"{ref('builtins', 'float')}({literal(str(float(value)))})"
-            case "json", list():
-                return self.value(m.ListType(m.ScalarType(kind)), value, hints)
-            case "json", dict():
-                return self.value(m.DictType(m.ScalarType("str"), m.ScalarType(kind)), value, hints)
+            case "json", list() | dict():
+                text = _json(value)
+                return _untyped(text, hints) if value else text
             case "bytes", str():
                 return literal(base64.b64decode(value, validate=True))
             case "datetime", str() if datetime.fromisoformat(value).tzinfo:
@@ -112,6 +111,10 @@ class _Speller:
                 whole = re.fullmatch(r"0|-?[1-9][0-9]*", value)
                 return f"{ref('decimal', 'Decimal')}({value if whole else literal(value)})"
         raise ValueError
+
+    def _side(self, type_: m.Type, value: Any, hints: Hints) -> str:
+        text = self.value(type_, value, hints)
+        return text if isinstance(type_, m.ScalarType) and type_.kind != "json" else _untyped(text, hints)
 
     def _dict(self, type_: m.DictType, pairs: list[Any], hints: Hints, *, keys_are_text: bool) -> str:
         numeric = keys_are_text and isinstance(type_.key, m.ScalarType) and type_.key.kind in m.INTEGER_KINDS
@@ -132,7 +135,8 @@ class _Speller:
             with contextlib.suppress(ValueError, ArithmeticError):
                 # A try that fails must leave no import behind, so the first is made in a scratch module.
                 self.value(member.type, value, replace(hints, module=Module("")))
-                return self.value(member.type, value, hints)
+                text = self.value(member.type, value, hints)
+                return _untyped(text, hints) if m.children(member.type) or text[0] in "[{(" else text
         raise ValueError
 
     def _named(self, name: str, value: Any, hints: Hints) -> str:
@@ -165,6 +169,22 @@ def _rank(type_: m.Type, hints: Hints) -> int:
         case m.ScalarType(kind):
             return {"int": 1, "str": 1, "float": 3, "json": 4}.get(kind, 2)
     return 2
+
+
+def _json(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(_json, value))}]"
+    if isinstance(value, dict):
+        return _display({literal(key): _json(inner) for key, inner in value.items()})
+    if isinstance(value, float) and not math.isfinite(value):
+        raise ValueError
+    return literal(value)
+
+
+def _untyped(text: str, hints: Hints) -> str:
+    """Type checkers lose the expected type in the display of a union or a JSON value, and inside `Ok(...)`."""
+    ref = hints.module.ref
+    return f"{ref('typing', 'cast')}({ref('typing', 'Any')}, {text})"
 
 
 def _tuple(items: list[str]) -> str:

@@ -101,6 +101,10 @@ class Hints:
         return self.eager and self._is_alias(type_)
 
     def _member(self, member: m.Member) -> str:
+        if self.on_wire and self._is_alias(member.type):
+            # Unless it is quoted, Python would merge an alias's own members into this union.
+            self.module.lint_exceptions.add("UP037")
+            return self._named(replace(self, eager=True).of(member.type), member.tag)
         hint = self.of(member.type)
         # Where the tag is the one that the SDK would pick, the hint stays plain.
         match member.type:

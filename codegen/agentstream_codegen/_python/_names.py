@@ -1,5 +1,6 @@
 """Picks every Python name. One that Python can spell is kept, so that a client reads like the agent's own source."""
 
+import builtins
 import keyword
 import unicodedata
 from collections.abc import Callable, Iterable
@@ -9,7 +10,7 @@ from agentstream_codegen._naming import Scope, constant, pascal, snake
 
 _GLOBALS = (*keyword.kwlist, "annotations", "self", "sync")
 # `mro` is an attribute of every class, which a dataclass would take for a default.
-_MEMBERS = (*keyword.kwlist, "self", "mro")
+_MEMBERS = (*keyword.kwlist, "self", "mro", "NotImplementedError")
 
 
 def _kept_or(style: Callable[[str], str]) -> Callable[[str], str]:
@@ -24,6 +25,12 @@ def _class_name(name: str) -> str:
     return _kept_or(pascal)(name) if name[0].isupper() else pascal(name)
 
 
+def _type_name(named: m.NamedType) -> str:
+    name = _kept_or(pascal)(named.name)
+    # Inside an alias's own value, mypy would take its name for the built-in's.
+    return f"{name}_" if isinstance(named, m.Alias) and hasattr(builtins, name) else name
+
+
 class Names:
     """The package's top-level names by the manifest's, and what is known of each type's use."""
 
@@ -32,7 +39,7 @@ class Names:
         scope = Scope(_GLOBALS)
         self.agents = scope.claim_all((agent.name for agent in manifest.agents), _class_name)
         self.clients = {name: scope.claim(own.rstrip("_") + "Client") for name, own in self.agents.items()}
-        self.types = scope.claim_all(manifest.types, _kept_or(pascal))
+        self.types = scope.claim_all(manifest.types, lambda name: _type_name(manifest.types[name]))
         self.sessions = {name: scope.claim(own.rstrip("_") + "Session") for name, own in self.agents.items()}
         self.taken = frozenset(
             name for group in (self.agents, self.clients, self.types, self.sessions) for name in group.values()
