@@ -104,6 +104,7 @@ def proxy_for(session: SessionRef) -> Proxy:
 
 def remote_method(bound: object) -> tuple[SessionRef, MethodDef]:
     """The session and the method behind `client.get(...).method`."""
+    bound = getattr(bound, "__wrapped__", bound)  # a generated client's method
     proxy, method = getattr(bound, "__self__", None), getattr(bound, "__remote_method__", None)
     if not isinstance(proxy, Proxy) or method is None:
         raise TypeError(

@@ -293,7 +293,7 @@ class Readers:
                         each.attr,
                         READ_AS_IS.get(each.type.kind),
                         self.reader(each.type, f"{node.name}.{each.name}"),
-                        each.required,
+                        each.required or each.default is ...,  # only the peer can compute that default
                     )
                     for each in node.fields
                 ]

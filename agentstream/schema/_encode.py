@@ -109,7 +109,10 @@ class Writers:
     def _recursive(self, node: Scalar | RecordType | AliasType) -> Write:
         """These compile their insides at first use, so a type may hold itself and a long chain needs no stack."""
         if isinstance(node, RecordType):
-            return self._dict_record(node) if node.cls is None else self._object_record(node, node.cls)
+            if node.cls is None:
+                return self._dict_record(node)
+            sparse = any(each.default is ... for each in node.fields)
+            return (self._sparse_record if sparse else self._object_record)(node, node.cls)
         inner: Write | None = None
 
         def write(value: object, walk: Walk, depth: int) -> bytes:
@@ -371,6 +374,18 @@ class Writers:
             if len(data) > max_bytes:
                 raise past_limit(limits, "max_value_bytes")
             return data
+
+        return write
+
+    def _sparse_record(self, node: RecordType, cls: type) -> Write:
+        """A field that is still at the default `...` is left out, for the reader to fill in."""
+        write_dict = self._dict_record(node)
+
+        def write(value: object, walk: Walk, depth: int) -> bytes:
+            if not isinstance(value, cls):
+                raise expected(node.name, value)
+            fields = {each.attr: item for each in node.fields if (item := getattr(value, each.attr, ...)) is not ...}
+            return write_dict(fields, walk, depth)
 
         return write
 

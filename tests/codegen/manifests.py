@@ -137,20 +137,20 @@ class _Builder:
         kind = self.draw(st.sampled_from(sorted(_SCALARS)))
         return {"kind": kind}, _SCALARS[kind]
 
-    def fields(self, *, may_be_absent=False, **options):
+    def fields(self, *, presence="required", **options):
         fields, forms = [], {}
         for name in self.draw(st.lists(names, max_size=4, unique=True)):
             type_, forms[name] = self.type(**options)
             more = {"doc": self.draw(docs)}
-            if may_be_absent:
-                more["presence"] = self.draw(st.sampled_from(["required", "optional"]))
+            if presence != "required":
+                more["presence"] = self.draw(st.sampled_from(["required", presence]))
             elif forms[name] is not None and self.draw(st.booleans()):
                 more["default"] = self.draw(forms[name])
             fields.append(field(name, type_, **more))
         return fields, _if(lambda *_: st.fixed_dictionaries(forms), *forms.values())
 
     def add_named(self, name):
-        kind = self.draw(st.sampled_from(["record", "key", "dict", "recursive", "enum", "alias"]))
+        kind = self.draw(st.sampled_from(["record", "key", "dict", "computed", "recursive", "enum", "alias"]))
         doc = self.draw(docs)
         if kind == "enum":
             members = self.draw(st.lists(names, min_size=1, max_size=3, unique=True))
@@ -163,7 +163,9 @@ class _Builder:
             entry = {"name": name, "kind": kind, "doc": doc, "type": {"kind": "union", "members": members}}
             values = st.sampled_from([1, [2, [3]]])
         else:
-            fields, values = self.fields(key=kind == "key", may_be_absent=kind == "dict")
+            fields, values = self.fields(
+                key=kind == "key", presence={"dict": "optional", "computed": "default"}.get(kind, "required")
+            )
             if kind == "recursive":
                 fields.append(field("its own kind", of("list", ref(name))))
                 values = _map(values, lambda v: {**v, "its own kind": [{**v, "its own kind": []}]})

@@ -49,8 +49,8 @@ class Numbers:
     async def doubled(self, values: AgentStream[int]) -> AgentStream[int]:
         return values.map(lambda value: value * 2)
 
-    async def result(self) -> Result:
-        return Result(date(2026, 3, 1))
+    async def keep(self, result: Result) -> Result:
+        return result
 
     @stream
     async def report(self, topics: list[str], tone: Tone = Tone.PLAIN) -> AsyncIterator[Section]:

@@ -1,9 +1,14 @@
-"""Whatever the names, docs and types, the generated package imports, type-checks and means the same on the wire."""
+"""Whatever the names, docs and types, the generated package imports, type-checks and means the same on the wire.
+
+Set MANIFESTS and MANIFEST_SEED to try more of them, or others.
+"""
 
 import importlib
 import os
 
-from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import HealthCheck, Phase, given, seed, settings
+from hypothesis.internal.conjecture import providers
+from hypothesis.internal.constants_ast import Constants
 
 from agentstream import Limits
 from agentstream.schema import Manifest, definition_of, from_json, is_agent, manifest_of, to_json
@@ -39,10 +44,13 @@ def wire_shape(document):
     return shape(document["agents"], set())
 
 
-def test_any_manifest_gives_a_package_that_works(package_of, tmp_path):
+def test_any_manifest_gives_a_package_that_works(package_of, tmp_path, monkeypatch):
+    # Hypothesis also draws constants from whichever modules are loaded, which would make each run's manifests differ.
+    monkeypatch.setattr(providers, "_get_local_constants", Constants)
+
+    @seed(int(os.environ.get("MANIFEST_SEED", 0)))
     @settings(
         max_examples=int(os.environ.get("MANIFESTS", 40)),
-        derandomize=True,
         database=None,
         deadline=None,
         phases=[Phase.generate],

@@ -21,7 +21,7 @@ agent Numbers(name: str, start: int = 0)
   add(amount: int = 1, after: duration = "PT1.5S") -> int
       Add to the total.
   doubled(values: stream[int]) -> stream[int]
-  result() -> Result
+  keep(result: Result) -> Result
   report(topics: list[str], tone: Tone = "plain") yields Section
 
 record Result(date: date, until: date | null = null, id: uuid = ...)

@@ -7,7 +7,7 @@ from uuid import UUID
 
 import pytest
 
-from agentstream import AgentStream, agent, connect, serve, sync
+from agentstream import AgentStream, CommandError, agent, connect, serve, sync
 from agentstream.schema import definition_of, manifest_of
 from tests.codegen import checkers, service
 from tests.codegen.manifests import manifest
@@ -34,8 +34,9 @@ async def test_calls_and_nested_streams(made, serving):
         assert await (await numbers.doubled(AgentStream.of([1, 2]))).collect() == [2, 4]
         [section] = await numbers.report(["tides"], made.Tone.LOUD).collect()
         assert (type(section), await section.body.collect()) == (made.Section, ["TIDES", "."])
-        result = await numbers.result()
+        result = await numbers.keep(made.Result(date(2026, 3, 1)))
         assert (type(result), result.date, type(result.id)) == (made.Result, date(2026, 3, 1), UUID)
+        assert await numbers.keep(result) == result
 
 
 @pytest.mark.anyio
@@ -63,6 +64,16 @@ async def test_inside_an_agent_it_needs_no_client(made):
         assert await client.get(Front).twice() == 2
 
 
+@pytest.mark.anyio
+async def test_a_server_built_on_the_definition_cannot_compute_a_default(made, serving):
+    class Implemented(made.Numbers):
+        pass
+
+    async with serving([Implemented]) as client:
+        with pytest.raises(CommandError, match=r'keep\.result: missing field "id"'):
+            await made.NumbersClient(client).get("main").keep(made.Result(date(2026, 3, 1)))
+
+
 def test_the_blocking_form(made):
     blocking = importlib.import_module(f"{made.__name__}.sync")
     with server_process(service.__file__) as server, sync.connect(server.url) as client:
@@ -76,7 +87,7 @@ def test_the_blocking_form(made):
 def test_the_definition_gives_the_manifest_back(made):
     again = manifest_of([definition_of(made.Numbers)])
     assert again["agents"] == MANIFEST["agents"]
-    assert again["types"][1:] == MANIFEST["types"][1:]
+    assert again["types"] == MANIFEST["types"]
     assert made.NumbersSession.add.__doc__ == "Add to the total."
 
 

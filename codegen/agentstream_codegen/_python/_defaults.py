@@ -14,17 +14,18 @@ from uuid import UUID
 from agentstream_codegen import _model as m
 from agentstream_codegen._python._hints import Hints
 from agentstream_codegen._python._module import Module, literal
-from agentstream_codegen._python._names import is_typed_dict
 
 _MOST_PARTS = 100_000  # Unions inside unions are tried again at each level, so the work needs a bound.
 
 
 def has_default(field: m.Field) -> bool:
-    """Python has no way to leave a field out of a record, so one whose default is computed must be given."""
+    """Whether the manifest gives the default. It does not give one that is computed each time."""
     return field.presence == "default" and field.default is not m.ABSENT
 
 
 def default_of(field: m.Field, hints: Hints) -> str:
+    if not has_default(field):
+        return _untyped("...", hints)
     hints = hints.at(f"{hints.place}.{field.name}")
     try:
         return _Speller().value(field.type, field.default, hints)
@@ -58,7 +59,8 @@ class _Speller:
                     return f"{ref('builtins', 'frozenset')}({display})"
                 return display or f"{ref('builtins', 'set')}()"
             case m.TupleType(types), list():
-                return _tuple([self.value(own, each, hints) for own, each in zip(types, value, strict=True)])
+                text = _tuple([self.value(own, each, hints) for own, each in zip(types, value, strict=True)])
+                return _untyped(text, hints) if any(map(m.children, types)) else text
             case m.DictType(), dict():
                 return self._dict(type_, [list(pair) for pair in value.items()], hints, keys_are_text=True)
             case m.DictType(key), list() if key != m.ScalarType("str"):
@@ -148,9 +150,9 @@ class _Speller:
                 for member in members:
                     if repr(member.value) == repr(value):
                         return f"{hints.named_type(name)}.{names.enum_members(enum)[member.name]}"
-            case m.Record(fields=fields) as record if isinstance(value, dict):
-                attributes, as_dict = names.members(fields), is_typed_dict(record)
-                optional = {f.name for f in fields if (f.presence != "required" if as_dict else has_default(f))}
+            case m.Record(fields=fields) if isinstance(value, dict):
+                attributes = names.members(fields)
+                optional = {f.name for f in fields if f.presence != "required"}
                 if attributes.keys() - optional <= value.keys() <= attributes.keys():
                     given = {
                         attributes[f.name]: self.value(f.type, value[f.name], hints) for f in fields if f.name in value
@@ -182,7 +184,7 @@ def _json(value: Any) -> str:
 
 
 def _untyped(text: str, hints: Hints) -> str:
-    """Type checkers lose the expected type in the display of a union or a JSON value, and inside `Ok(...)`."""
+    """Type checkers lose the expected type inside a union, a tuple, a JSON value or `Ok(...)`."""
     ref = hints.module.ref
     return f"{ref('typing', 'cast')}({ref('typing', 'Any')}, {text})"
 

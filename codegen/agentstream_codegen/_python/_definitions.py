@@ -52,7 +52,7 @@ def _record(record: m.Record, hints: Hints) -> Lines:
     if as_dict:
         head = [f"class {own}({ref('typing', 'TypedDict')}):"]
     else:
-        defaults = [has_default(field) for field in record.fields]
+        defaults = [field.presence == "default" for field in record.fields]
         options = ["frozen=True"] * hints.hashed + ["kw_only=True"] * (defaults != sorted(defaults))
         head = [f"@{_applied(ref('dataclasses', 'dataclass'), options)}", f"class {own}:"]
     names = hints.names.members(record.fields)
@@ -62,7 +62,7 @@ def _record(record: m.Record, hints: Hints) -> Lines:
         hint = hints.field(field, names[field.name])
         if as_dict and field.presence != "required":
             hint = f"{ref('typing', 'NotRequired')}[{hint}]"
-        elif has_default(field):
+        elif field.presence == "default":
             hint += f" = {_field_default(field, hints)}"
         lines += [f"{names[field.name]}: {hint}", *docstring(field.doc)]
     return class_block(head, record.doc, [lines])

@@ -82,6 +82,8 @@ class Hints:
             case m.UnionType(members):
                 if sum(isinstance(member.type, m.StreamType) for member in members) > 1:
                     self.fail("Python cannot tell two streams in one union apart")
+                if not self.on_wire and sum(isinstance(member.type, m.LiteralType) for member in members) > 1:
+                    self.module.lint_exceptions.add("PYI030")
                 return " | ".join(dict.fromkeys(map(self._member, members)))
             case m.ResultType(ok, err):
                 return f"{ref('agentstream', 'Result')}[{self.of(ok)}, {self.of(err)}]"

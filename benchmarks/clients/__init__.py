@@ -1,0 +1,21 @@
+"""The generated and the blocking Python clients, against `client.get`."""
+
+from benchmarks.core import SERVER
+from benchmarks.harness import Measure, Row, python, workload
+
+CLIENT = python("benchmarks.clients.client")
+
+
+def _side(name: str) -> Measure:
+    return workload(SERVER, CLIENT, name)
+
+
+def _row(name: str, unit: str, ours: str, peer: str, at_least: float | None = None) -> Row:
+    return Row(name, unit, _side(ours), _side(peer), "`client.get`", at_least)
+
+
+ROWS = [
+    _row("a generated client, 64 calls in flight", "calls/s", "generated-calls", "plain-calls", 0.95),
+    _row("a generated client, one stream of short strings", "items/s", "generated-strings", "plain-strings", 0.95),
+    _row("the blocking client, one stream of short strings", "items/s", "blocking-strings", "plain-strings"),
+]
