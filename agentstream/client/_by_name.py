@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from agentstream.client._session import SessionRef
-from agentstream.errors import AgentStreamError, CommandError, ErrorCode
+from agentstream.errors import AgentStreamError, CommandError, ErrorCode, InvalidValue
 from agentstream.schema import MISSING, Codec, MethodDef, codec_for, nearest
 from agentstream.streams import AgentStream, Deferred, Reservation, Source, discard, move
 
@@ -54,7 +54,13 @@ class CallByName:
     async def invoke(self, *args: object, reply: object = ...) -> Any: ...
     async def invoke(self, *args: object, reply: object = MISSING) -> Any:
         """Calls a method that answers once."""
-        session, method = await self._resolve(self._agent._client)
+        try:
+            session, method = await self._resolve(self._agent._client)
+        except InvalidValue:
+            raise
+        except BaseException:  # A call that is refused or cancelled closes its inputs.
+            discard(args)
+            raise
         return await session.invoke(method, method.params.bind(args, {}), self._codec(reply, session))
 
     @overload

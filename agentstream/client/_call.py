@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from agentstream.client._dialer import ClientConnection, Dialer
 from agentstream.client._origin import ORIGIN
-from agentstream.errors import AgentStreamError, Disconnected, ErrorCode, InvalidValue, InvocationFailed
+from agentstream.errors import AgentStreamError, CommandError, Disconnected, ErrorCode, InvalidValue, InvocationFailed
 from agentstream.schema import Codec, MethodDef
 from agentstream.streams import FEEDS, Timer, Waiter, current_loop, wake
 from agentstream.transport import (
@@ -201,7 +201,7 @@ class Call(Exchange, CallListener):
             if plan.taken or len(plan.payload) > core.peer_max_value:
                 check_room(outcome, f"the arguments of {self.label}", len(plan.payload), len(plan.taken))
         except InvalidValue as error:
-            self._fail(error)
+            self._fail(CommandError(error.message, error.code))  # As the server would refuse it.
             return
         self.connection, self.id = outcome, core.new_id()
         self.call_id = f"{outcome.name}-{self.id}"

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from websockets.exceptions import InvalidURI
 from websockets.uri import parse_uri
 
-from agentstream.errors import AgentStreamError, CommandError, Disconnected
+from agentstream.errors import AgentStreamError, CommandError, Disconnected, InvalidValue
 from agentstream.limits import Limits
 from agentstream.schema import Manifest
 from agentstream.streams import Job, Timer, current_loop, is_interruption
@@ -227,11 +227,13 @@ def url_dialer(
     if ssl is not None and not uri.secure:
         raise ValueError("ssl= needs a wss:// URL")
     tls = (ssl or _ssl.create_default_context()) if uri.secure else None
-    fixed = {name.lower(): value for name, value in (headers or {}).items()}
+    fixed = {_header("a header's name", name).lower(): _header(name, value) for name, value in (headers or {}).items()}
+    if not (token is None or callable(token)):
+        _header("the token", token)
 
     async def greeting() -> Mapping[str, str]:
         secret = await token() if callable(token) else token
-        return fixed if secret is None else {**fixed, "authorization": f"Bearer {secret}"}
+        return fixed if secret is None else {**fixed, "authorization": f"Bearer {_header('the token', secret)}"}
 
     async def opener(opened: Opened, failed: Callable[[str], None]) -> None:
         await dial(ClientLink(uri, opened, failed), uri.host, uri.port, tls)
@@ -239,3 +241,10 @@ def url_dialer(
     # Without the query and the user, where people keep secrets.
     where = f"{scheme}://{rest.partition('?')[0].rpartition('@')[2]}"
     return Dialer(where, opener, limits, greeting)
+
+
+def _header(what: str, text: object) -> str:
+    """Without the white space around it, as HTTP reads a header: a token from a file ends in a newline."""
+    if not isinstance(text, str) or not (text := text.removeprefix("\ufeff").strip()).isprintable():
+        raise InvalidValue(f"{what} must be one line of text")
+    return text

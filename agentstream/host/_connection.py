@@ -88,9 +88,6 @@ class ServerConnection(Connection):
                 return
             if options:
                 _check(options)
-            if len(self.core.calls) + len(self.core.writer.values) >= self.limits.max_calls:
-                message = f"the number of open calls is past the receiver's limit max_calls = {self.limits.max_calls}"
-                raise CommandError(message, ErrorCode.LIMIT_EXCEEDED)
             definition, method = self.host.find(request.agent, request.method, request.streaming)
             if "durable" in options or definition.kind == "workflow":
                 self.host.durable.start(self, request, definition, method, principal)

@@ -111,7 +111,10 @@ class Host:
             raise
         except Exception as raised:
             raise InvocationFailed(report("auth", raised, False)) from None
-        if not isinstance(principal, Principal) or is_expired(principal):
+        if not isinstance(principal, Principal | None):
+            wrong = TypeError(f"auth must return a Principal or None, not {type(principal).__name__}")
+            raise InvocationFailed(report("auth", wrong, False))
+        if principal is None or is_expired(principal):
             raise CommandError("the credentials are missing, wrong or expired", ErrorCode.UNAUTHORIZED)
         return principal
 

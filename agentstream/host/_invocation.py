@@ -16,6 +16,7 @@ from agentstream.errors import (
     ErrorCode,
     InvalidValue,
     InvocationFailed,
+    ProducerFailed,
     StreamClosed,
 )
 from agentstream.host._principal import Principal
@@ -23,7 +24,7 @@ from agentstream.host._sessions import Session
 from agentstream.host._state import State, StateCopy
 from agentstream.schema import MethodDef
 from agentstream.store import Change, SaveState
-from agentstream.streams import Job, Timer, discard, is_interruption, move, relayed, sole_cause
+from agentstream.streams import Job, Timer, discard, is_interruption, move, relayed, release_frames, sole_cause
 from agentstream.transport import Exchange, Output, Taken, pack, report
 
 if TYPE_CHECKING:
@@ -187,8 +188,11 @@ class Invocation(Exchange, Origin):
             self.fail(cause)
         elif isinstance(cause, Disconnected):
             self.fail(relayed(cause))
+        elif isinstance(cause, ProducerFailed) and cause._unexpected is None:  # From a peer, so its text is no secret.
+            self.fail(InvocationFailed(f"a stream that {what} read failed: {cause.message}", cause.code))
         else:
             self.fail(InvocationFailed(report(what, cause, self.debug)))
+        release_frames(self.error)
 
     def fail(self, error: AgentStreamError) -> None:
         if self.error is not None or self.over or self._final:
@@ -259,6 +263,8 @@ class Invocation(Exchange, Origin):
             source.feeds(self.turns)
 
     def output_ending(self, stream: Output, error: AgentStreamError | None) -> None:
+        if error is not None:
+            release_frames(error)
         if self.session.state is None:
             stream.conclude(error)
             return

@@ -91,8 +91,8 @@ class Session:
                 if self._job is not None and not self._job.stopping:
                     self.instance, loaded = instance, True
                     if managed:
-                        self._notify()
                         self._unload = current_loop().waiter()
+                        self._notify()
                         try:
                             await self._unload
                         finally:
@@ -111,13 +111,13 @@ class Session:
     def _ended(self) -> None:
         self._job = None
         self._notify()
-        if not self.calls:
-            self._sessions.rest(self)
 
     def _notify(self) -> None:
         watchers, self._watchers = self._watchers, []
         for watcher in watchers:
             watcher()
+        if not self.calls:  # Those that it was loaded for may have been cancelled meanwhile.
+            self._sessions.rest(self)
 
 
 class Sessions:

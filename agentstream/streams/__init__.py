@@ -2,7 +2,16 @@
 
 from agentstream.streams._channel import StreamWriter
 from agentstream.streams._discard import discard, streams_in
-from agentstream.streams._endings import END, End, Outcome, is_interruption, producer_failure, relayed, sole_cause
+from agentstream.streams._endings import (
+    END,
+    End,
+    Outcome,
+    is_interruption,
+    producer_failure,
+    relayed,
+    release_frames,
+    sole_cause,
+)
 from agentstream.streams._job import GRACE, Job
 from agentstream.streams._loop import SLICE, AsyncioLoop, Loop, Timer, Waiter, current_loop, wake
 from agentstream.streams._pipes import Deferred
@@ -37,6 +46,7 @@ __all__ = [
     "producer_failure",
     "put_back",
     "relayed",
+    "release_frames",
     "sole_cause",
     "streams_in",
     "take_ready",

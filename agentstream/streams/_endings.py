@@ -77,6 +77,23 @@ def producer_failure(raised: BaseException) -> AgentStreamError:
     return failure
 
 
+def release_frames(error: BaseException | None) -> None:
+    """Drops the tracebacks of an error that has been reported.
+
+    They are part of a cycle, and would keep open the streams that their frames refer to until a garbage collection.
+    """
+    pending, seen = [error], set()
+    while pending:
+        if (each := pending.pop()) is not None and id(each) not in seen:
+            seen.add(id(each))
+            each.with_traceback(None)
+            pending += (
+                each.__cause__,
+                each.__context__,
+                *(each.exceptions if isinstance(each, BaseExceptionGroup) else ()),
+            )
+
+
 def is_interruption(raised: BaseException) -> bool:
     """Whether this holds nothing but cancellations and GeneratorExit, as a clean close does."""
     kinds: tuple[type[BaseException], ...] = (GeneratorExit, asyncio.CancelledError)

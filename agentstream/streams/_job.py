@@ -4,7 +4,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from contextvars import Context
 
-from agentstream.streams._loop import Loop, Timer
+from agentstream.streams._loop import SLICE, Loop, Timer
 
 log = logging.getLogger("agentstream")
 
@@ -20,7 +20,7 @@ class Job:
     A body that outlasts the grace period and a second cancel is left behind, and counts as done.
     """
 
-    __slots__ = ("_body", "_done", "_loop", "_started", "_task", "_timer", "stopping")
+    __slots__ = ("_body", "_done", "_loop", "_running", "_task", "_timer", "stopping")
 
     def __init__(
         self, loop: Loop, body: Callable[[], Awaitable[None]], done: Callable[[], None], context: Context
@@ -29,7 +29,7 @@ class Job:
         self._body = body
         self._done: Callable[[], None] | None = done
         self._timer: Timer | None = None
-        self._started = self.stopping = False
+        self._running = self.stopping = False
         self._task = loop.spawn(self._run, context)
         loop.tasks.add(self._task)
 
@@ -40,14 +40,23 @@ class Job:
         self.stopping = True
         loop = self._loop
         self._timer = loop.later(GRACE, lambda: self._overdue(what))
-        if cancel and self._started and self._task not in loop.failing:
-            loop.cancel(self._task, final=False)
+        if cancel and self._task not in loop.failing:
+            self._cancel()
+
+    def cleaning_up(self) -> None:
+        """The body says that its clean-up begins. A cancel that has not reached it yet would now break into that."""
+        self._running = False
+
+    def _cancel(self) -> None:
+        if self._running and not self._loop.cancel(self._task, final=False):
+            self._loop.later(SLICE, self._cancel)
 
     async def _run(self) -> None:
-        self._started = True
+        self._running = True
         try:
             await self._body()
         finally:
+            self._running = False
             self._loop.tasks.discard(self._task)
             self._task = None
             self._finish()

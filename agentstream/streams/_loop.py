@@ -56,8 +56,11 @@ class Loop(ABC):
     def spawn(self, body: Callable[[], Coroutine[Any, Any, None]], context: Context) -> object: ...
 
     @abstractmethod
-    def cancel(self, task: Any, *, final: bool) -> None:
-        """Raises a cancellation in a task that has started. Unless `final`, its later awaits work."""
+    def cancel(self, task: Any, *, final: bool) -> bool:
+        """Raises a cancellation in a task that has started. Unless `final`, its later awaits work.
+
+        False if the task cannot take one just now.
+        """
 
     @abstractmethod
     def sleep(self, seconds: float) -> Awaitable[None]: ...
@@ -91,8 +94,9 @@ class AsyncioLoop(Loop):
         # Not create_task: an eager task factory would run the body before its caller has finished setting up.
         return asyncio.Task(body(), loop=self.native, context=context, name="agentstream")
 
-    def cancel(self, task: asyncio.Task[None], *, final: bool) -> None:
+    def cancel(self, task: asyncio.Task[None], *, final: bool) -> bool:
         task.cancel()
+        return True
 
     def sleep(self, seconds: float) -> Awaitable[None]:
         return asyncio.sleep(seconds)

@@ -75,6 +75,15 @@ class _Calling(Pipe):
         super().__init__(upstream)
         self._context = copy_context()
         self._job: Job | None = None
+        self._failure: AgentStreamError | None = None
+
+    def _cut(self, error: AgentStreamError | None) -> None:
+        self._failure = error
+        super()._cut(error)
+
+    def _finish(self, error: AgentStreamError | None) -> None:
+        # The upstream may have ended while the function ran on its last item, and that ending is first in line.
+        super()._finish(self._failure or error)
 
     def _await(self, pending: Awaitable[Any], then: Callable[[Any], object]) -> None:
         results: list[Any] = []
@@ -98,7 +107,7 @@ class _Calling(Pipe):
             if results:
                 then(results[0])
             self._end_cleaning()
-            if self.wanted and not self.done:
+            if not self.done and self._has_demand():
                 self._flow()
 
         self._begin_cleaning()

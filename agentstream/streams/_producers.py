@@ -112,13 +112,14 @@ class AsyncSource(_IteratorSource):
 
     async def _run(self) -> None:
         items, self._items = self._items, None
-        assert items is not None
+        assert items is not None and self._job is not None
         error = None
         try:
             try:
                 await self._step(items)
             finally:
                 self._stepping = False
+                self._job.cleaning_up()
                 if (aclose := getattr(items, "aclose", None)) is not None:
                     await aclose()
         except StopAsyncIteration:

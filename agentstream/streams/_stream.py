@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Reversible
 from time import monotonic
+from types import FunctionType, MethodType
 from typing import Any, Generic, Literal, Self, TypeVar, overload
 
 from agentstream.errors import AgentStreamError, StreamBusy, StreamClosed, StreamMoved
@@ -89,6 +90,8 @@ class AgentStream(Discardable, Generic[T_co]):
 
         `on_close` runs exactly once, with the outcome. `blocking` steps a plain iterator in a thread.
         """
+        if on_close is not None:
+            _function("on_close=", on_close)
         made = _source_of(source, blocking)
         return AgentStream(made if on_close is None else Finalized(made, on_close))
 
@@ -216,12 +219,12 @@ class AgentStream(Discardable, Generic[T_co]):
     def map(self, fn: Callable[[T_co], U]) -> AgentStream[U]: ...
     def map(self, fn: Callable[[T_co], Any]) -> AgentStream[Any]:
         """Moves the stream into one of `fn`'s results. `fn` may be async."""
-        fn = _function("map", fn)
+        fn = _function("map()", fn)
         return AgentStream(Map(move(self, "map()"), fn))
 
     def filter(self, keep: Callable[[T_co], bool | Awaitable[bool]]) -> AgentStream[T_co]:
         """Moves the stream into one of the items that `keep` accepts. `keep` may be async."""
-        keep = _function("filter", keep)
+        keep = _function("filter()", keep)
         return AgentStream(Filter(move(self, "filter()"), keep))
 
     def take(self, count: int) -> AgentStream[T_co]:
@@ -336,6 +339,8 @@ def _source_of(items: Iterable[Any] | AsyncIterable[Any], blocking: bool) -> Sou
             f"AgentStream.of() would split this {type(items).__name__} into single elements; "
             "for a stream of one item, pass [value]"
         )
+    if isinstance(items, FunctionType | MethodType):
+        raise TypeError(f"AgentStream.of() takes items, not a function; call it, as in {items.__name__}()")
     return AsyncSource(InThread(items)) if blocking else PlainSource(items)
 
 
@@ -345,7 +350,7 @@ def _count(name: str, value: int, least: int) -> int:
     return value
 
 
-def _function(method: str, value: T) -> T:
+def _function(taker: str, value: T) -> T:
     if not callable(value):
-        raise TypeError(f"{method}() takes a function, not {type(value).__name__}")
+        raise TypeError(f"{taker} takes a function, not {type(value).__name__}")
     return value

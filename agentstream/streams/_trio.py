@@ -8,7 +8,7 @@ from typing import Any
 
 import trio
 
-from agentstream.streams._loop import SLICE, Loop, Timer
+from agentstream.streams._loop import Loop, Timer
 
 log = logging.getLogger("agentstream")
 
@@ -78,21 +78,18 @@ class TrioLoop(Loop):
         self._scopes[task] = outer, inner
         return task
 
-    def cancel(self, task: object, *, final: bool) -> None:
-        if task not in self._scopes:
-            return
+    def cancel(self, task: object, *, final: bool) -> bool:
         outer, inner = self._scopes[task]
         if final:
             inner.cancel()
-            return
+            return True
         # A cancelled scope fails every await in it, so it is shielded again once it has woken the task. A task
-        # that was about to run anyway is not woken, and is tried again.
+        # that was about to run anyway is not woken.
         runnable = trio.lowlevel.current_statistics().tasks_runnable
         inner.shield = False
         outer.cancel()
         inner.shield = True
-        if trio.lowlevel.current_statistics().tasks_runnable == runnable:
-            self.later(SLICE, lambda: self.cancel(task, final=False))
+        return trio.lowlevel.current_statistics().tasks_runnable != runnable
 
     def sleep(self, seconds: float) -> Awaitable[None]:
         return trio.sleep(seconds)

@@ -72,8 +72,9 @@ def bind(host: str, port: int) -> socket.socket:
     try:
         family, *_, address = socket.getaddrinfo(host or None, port, 0, socket.SOCK_STREAM, 0, socket.AI_PASSIVE)[0]
         return socket.create_server(address, family=family, backlog=_BACKLOG)
-    except OSError as error:
-        raise AgentStreamError(f"cannot listen on {host}:{port}: {reason_of(error)}", ErrorCode.UNAVAILABLE) from None
+    except (OSError, UnicodeError) as error:
+        reason = reason_of(error) if isinstance(error, OSError) else "that is no host name"
+        raise AgentStreamError(f"cannot listen on {host}:{port}: {reason}", ErrorCode.UNAVAILABLE) from None
 
 
 class Listener:

@@ -14,6 +14,7 @@ from agentstream_rpc._writer import Writer
 TICKS = 4
 """How often `tick` is to be called in one heartbeat interval."""
 _SHORTEST_HEARTBEAT = 50
+_FEW = 64
 _CONFIRMED = Failure(wire.CALL_FAILED, "CANCELLED", "the stream was closed by its reader")
 
 
@@ -106,7 +107,7 @@ class Endpoint:
         self._ticks = self._silent_ticks = 0
         self._value_pool = self._values_allowed = max(1, bounds.max_buffered_bytes // 4)
         self._values_received = self._values_released = 0
-        self._most_unsent = 1024 + 8 * (bounds.max_calls + bounds.max_streams)
+        self._most_unsent = (1 << 16) + 8 * (bounds.max_calls + bounds.max_streams)
         wrong = self._on_wrong_side
         self._handlers: tuple[Callable[[Frame], None], ...] = (
             self._on_hello,
@@ -298,9 +299,9 @@ class Endpoint:
         if id in ids:
             raise ProtocolError(f"the id {id} is open already")
         streams = self._introduce(ids, False) if ids else ()
-        failure = self._too_much(size, "a call's arguments")
-        if failure is None and len(self.calls) + len(self.reader.partials) >= self._bounds.max_calls:
-            failure = over_limit("the number of open calls", "max_calls", self._bounds.max_calls)
+        failure = self._too_much(size, "a call's arguments", len(streams))
+        if failure is None:
+            failure = self._too_many_calls()
         if failure is None and output is not None:
             failure = self._too_many(len(self.writer.streams))
         if failure is not None:
@@ -328,7 +329,7 @@ class Endpoint:
             if error is None:
                 raise ProtocolError(f"call {id} was answered again before its last piece")
             self._drop_partial(id)
-        failure = failure_of(error) if error else self._too_much(size, "a result")
+        failure = failure_of(error) if error else self._too_much(size, "a result", len(streams))
         if call is not None and failure is None and type(payload) is int:
 
             def complete(whole: bytes) -> None:
@@ -429,9 +430,7 @@ class Endpoint:
         _, id, call, reader, takeover, answered, reading, options = frame
         self._check_new(id)
         self.last_call = max(self.last_call, id)
-        failure = self._too_many(len(self.writer.streams) + len(reading))
-        if len(self.calls) >= self._bounds.max_calls:
-            failure = over_limit("the number of open calls", "max_calls", self._bounds.max_calls)
+        failure = self._too_many_calls() or self._too_many(len(self.writer.streams) + len(reading))
         if failure is not None:
             self.fail(id, failure)
         else:
@@ -484,7 +483,7 @@ class Endpoint:
             self.release_value(0)
         return size
 
-    def _too_much(self, size: int, what: str, new_streams: int = 1) -> Failure | None:
+    def _too_much(self, size: int, what: str, new_streams: int) -> Failure | None:
         if size > self._bounds.max_value_bytes:
             return over_limit(f"the size of {what} ({size} bytes)", "max_value_bytes", self._bounds.max_value_bytes)
         return self._too_many(self.reader.open) if new_streams else None
@@ -492,6 +491,19 @@ class Endpoint:
     def _too_many(self, streams: int) -> Failure | None:
         limit = self._bounds.max_streams
         return over_limit("the number of open streams", "max_streams", limit) if streams > limit else None
+
+    def _too_many_calls(self) -> Failure | None:
+        """A call is open from its first frame until it is over and its result has left."""
+        calls, partials, unsent, limit = self.calls, self.reader.partials, self.writer.values, self._bounds.max_calls
+        if len(calls) + len(partials) + len(unsent) < limit:
+            return None
+        # That sum has items in pieces in it, and has a call twice if it still runs while its result waits.
+        # Past a few of those the exact count is not worth its cost, which a flood of calls would multiply.
+        if len(partials) + len(unsent) <= _FEW:
+            arriving = sum(id not in self.reader.streams for id in partials)
+            if len(calls) + arriving + sum(id not in calls for id in unsent) < limit:
+                return None
+        return over_limit("the number of open calls", "max_calls", limit)
 
     def _decline(self, streams: Sequence[Incoming]) -> None:
         for stream in streams:

@@ -85,7 +85,8 @@ class Writer:
             self._notify(False)
 
     def unsent_frames(self) -> int:
-        return len(self._control) + len(self.values) + len(self._rotation)
+        """Without calls and results: the peer cannot add to those past `max_calls`."""
+        return len(self._control) + len(self._rotation)
 
     def gathered(self) -> int:
         """A number that grows as calls, results and items join the next message. It is 0 if that must not wait."""
