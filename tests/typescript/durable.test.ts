@@ -142,6 +142,7 @@ test("a trigger runs with no reader, and a scheduled call can be cancelled", asy
   const agent = client.get(Lab, session);
   assert.equal(await client.attach(Lab, "ask", await agent.ask.trigger("now")), "NOW");
   const scheduled = await agent.ask.schedule(new Date(Date.now() + 3_600_000), "later");
+  await assert.rejects(client.withTimeout(20).attach(Lab, "ask", scheduled), { code: "TIMEOUT" });
   await client.cancel(scheduled);
   await assert.rejects(client.attach(Lab, "ask", scheduled), { code: "CANCELLED" });
   assert.equal((await counts())[0], 1);

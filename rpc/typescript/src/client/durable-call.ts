@@ -1,7 +1,7 @@
 // A call that belongs to the server. This side only holds it, and takes hold again after a lost connection.
 
 import { encode } from "cborg";
-import { type AgentStreamError, CommandError, Disconnected } from "../errors.js";
+import { type AgentStreamError, CommandError, Disconnected, StreamClosed } from "../errors.js";
 import { after, noop } from "../loop.js";
 import { stream as streamOf } from "../schema/composites.js";
 import type { Codec } from "../schema/tokens.js";
@@ -265,6 +265,12 @@ export class DurableCall extends Caller implements Owner, Carried {
 
   cancel(error: AgentStreamError): void {
     if (this.#over) return;
+    if (this.#opening === "attach" && !(error instanceof StreamClosed)) {
+      // To stop waiting for a call that was made elsewhere is not to cancel it.
+      this.#connection?.outbox.send([DETACH, this.#id]);
+      this.leave(error);
+      return;
+    }
     this.#cancelled = error;
     if (!this.#sentTo) this.#end(error);
     else if (this.#connection) this.#sendCancel(this.#connection, error);
