@@ -30,7 +30,8 @@ for (const folder of process.argv.slice(2)) {
       received.push(args.slice(0, -1));
       throw new CommandError("recorded");
     };
-    const instance = new Proxy({}, { get: (_, name) => (name === "then" || typeof name === "symbol" ? undefined : recorder) });
+    const isMethod = (name) => typeof name === "string" && name !== "then";
+    const instance = new Proxy({}, { get: (_, name) => (isMethod(name) ? recorder : undefined) });
     const server = await serve([implement(definition, () => instance)], { port: 0 });
     const client = await connect(server.url);
     const { methods } = definition.manifest.agents.find(({ name }) => name === definition.name);
