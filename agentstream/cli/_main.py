@@ -10,6 +10,10 @@ from agentstream.errors import AgentStreamError
 # name: (module, summary). The module has a click command of that name.
 COMMANDS = {
     "serve": ("_serve", "Serve the agents in a file or a module."),
+    "invoke": ("invoke", "Call a method, and print what it gives."),
+    "resume": ("invoke", "Go on printing a call that was left."),
+    "cancel": ("invoke", "Stop a call."),
+    "calls": ("invoke", "List durable calls and their states."),
     "describe": ("_describe", "Print agents and their signatures, or the manifest."),
     "codegen": ("_codegen", "Write typed clients."),
 }
@@ -34,6 +38,8 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except AgentStreamError as error:
             raise click.ClickException(error.message) from None
+        except KeyboardInterrupt:
+            ctx.exit(130)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

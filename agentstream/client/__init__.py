@@ -13,6 +13,7 @@ from agentstream.client._client import (
 )
 from agentstream.client._control import CONTROL, CallStatus, Control, control_definition
 from agentstream.client._dialer import Dialer, url_dialer
+from agentstream.client._followed import FollowedCall, ordinal_of
 from agentstream.client._origin import ORIGIN, Origin
 from agentstream.client._session import MOST_IDENTITY_BYTES, SessionRef, remote_method
 
@@ -30,6 +31,7 @@ __all__ = [
     "Client",
     "Control",
     "Dialer",
+    "FollowedCall",
     "Options",
     "Origin",
     "SessionRef",
@@ -38,6 +40,7 @@ __all__ = [
     "control_definition",
     "find",
     "milliseconds_at",
+    "ordinal_of",
     "remote_method",
     "url_dialer",
 ]

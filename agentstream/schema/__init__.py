@@ -45,6 +45,7 @@ from agentstream.schema._nodes import (
     TupleType,
     UnionType,
     has_streams,
+    reachable,
     type_text,
 )
 
@@ -98,6 +99,7 @@ __all__ = [
     "json_schema",
     "manifest_of",
     "nearest",
+    "reachable",
     "signature_of",
     "stream",
     "to_json",

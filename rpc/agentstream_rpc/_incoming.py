@@ -76,6 +76,8 @@ class Incoming:
         self.failure: Failure | None = None
         self.start = 0
         """The number of the first item. A durable stream's reader may set it before the first request."""
+        self.needed_from: int | None = None
+        """Keeps a durable stream's sender from dropping items that have been taken, from this one on."""
         self.announced = True
         """False while the CALL that opens it has not left. That frame then carries the credit."""
         self.released = False
@@ -155,7 +157,7 @@ class Incoming:
     def detach(self) -> None:
         """Lets go of a durable stream, and does not stop it."""
         if not self.released:
-            self._send([DETACH, self.id, self.position], None)
+            self._send([DETACH, self.id, self._acknowledged(self.position)], None)
             self.forget()
 
     def forget(self) -> None:
@@ -241,8 +243,11 @@ class Incoming:
         if self.announced:
             frame = [CREDIT, self.id, items, size, self._window]
             if self.durable:
-                frame.append(self.start + self._items_taken)
+                frame.append(self._acknowledged(self.start + self._items_taken))
             self._reader.writer.control(frame)
+
+    def _acknowledged(self, position: int) -> int:
+        return position if self.needed_from is None else max(self.start, min(position, self.needed_from))
 
     def _send(self, frame: Frame, failure: Failure | None) -> None:
         self._reader.writer.control(frame, 40 if failure is None else 80 + 4 * len(failure.message))
