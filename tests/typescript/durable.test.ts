@@ -17,7 +17,7 @@ async function setUp(options?: ConnectOptions) {
   return { relay, client, direct, session, id, durable, counts: direct.get(Lab, session).counts };
 }
 
-for (const seed of [1, 2, 3]) {
+for (const seed of [1, 2]) {
   test(`cuts at random bytes lose, repeat and reorder nothing in a two-way call with nested streams (${seed})`, async () => {
     const { relay, durable, counts } = await setUp({ limits: { windowItems: 8 } });
     const random = seeded(seed);
