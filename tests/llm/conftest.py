@@ -21,3 +21,15 @@ def no_provider_settings(monkeypatch):
     for name in list(os.environ):
         if name.upper().startswith(("OPENAI_", "ANTHROPIC_", "ASSISTANT_")) or name.upper().endswith("_PROXY"):
             monkeypatch.delenv(name)
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "real_model: needs MODEL_URL, the base URL of an OpenAI-compatible server")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not os.environ.get("MODEL_URL") and (
+        absent := [item for item in items if item.get_closest_marker("real_model")]
+    ):
+        config.hook.pytest_deselected(items=absent)
+        items[:] = [item for item in items if item not in absent]

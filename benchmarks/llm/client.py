@@ -1,0 +1,38 @@
+"""Each conversation has a connection and a session of its own. Both processes read one monotonic clock."""
+
+import asyncio
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
+from statistics import quantiles
+from time import monotonic
+
+from agentstream import connect
+from benchmarks.harness import Workload, run_client
+
+CONVERSATIONS = 200
+REPLIES = 3
+
+
+@asynccontextmanager
+async def workloads(url: str) -> AsyncIterator[Mapping[str, Workload]]:
+    async with AsyncExitStack() as stack:
+        clients = [await stack.enter_async_context(connect(url)) for _ in range(CONVERSATIONS)]
+
+        async def measure(method: str, seconds: float) -> float:
+            delays: list[float] = []
+
+            async def converse(number: int) -> None:
+                await asyncio.sleep(seconds * number / CONVERSATIONS)
+                talk = clients[number].for_agent("Talker", number).call(method)
+                for _ in range(REPLIES):
+                    async for token in talk.stream(str(seconds), item=str):
+                        delays.append(monotonic() - float(token))
+
+            await asyncio.gather(*map(converse, range(CONVERSATIONS)))
+            return quantiles(delays, n=100)[98] * 1000
+
+        yield {method: partial(measure, method) for method in ("replies", "bare")}
+
+
+run_client(workloads)

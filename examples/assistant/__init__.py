@@ -1,0 +1,1 @@
+"""A weather assistant with a tool, guardrails, memory and a chat page."""
