@@ -17,6 +17,7 @@ import java.time.Instant;
 import java.util.ArrayList;
 import java.util.Collections;
 import java.util.List;
+import java.util.Map;
 import java.util.Optional;
 import java.util.concurrent.CompletableFuture;
 import org.junit.jupiter.api.Test;
@@ -127,6 +128,26 @@ class DurableTest extends Support {
             proxy.refusing = true;
             proxy.cut();
             assertTrue(fails(Disconnected.class, ErrorCode.UNAVAILABLE, stream.pull()).getMessage().contains(name));
+        }
+    }
+
+    @Test
+    void aServerWithAnotherStoreNeitherResumesNorStartsACallAgain() throws IOException {
+        try (Server first = new Server(0); Proxy proxy = new Proxy(first);
+                AgentClient far = AgentClient.connect(proxy.url())) {
+            Lab session = new Lab(far.durable(), name);
+            StreamConsumer<Long> accepted = session.count(1, null, true).consume();
+            accepted.pull().join();
+            proxy.silent = true;
+            CompletableFuture<Void> unaccepted =
+                    new Lab(far.durable().withMetadata(Map.of("padding", "x".repeat(5000))), name).wait_();
+            // More than heartbeats and credit come to, so the call is among it.
+            until(() -> proxy.swallowed.get() > 5000);
+            proxy.target = SERVER;
+            proxy.cut();
+            fails(CommandError.class, ErrorCode.NOT_FOUND, accepted.pull());
+            assertTrue(fails(Disconnected.class, ErrorCode.UNAVAILABLE, unaccepted).getMessage().contains("store"));
+            assertEquals(0, lab.seen("started").join());
         }
     }
 

@@ -12,6 +12,10 @@ final class Proxy implements AutoCloseable {
     final AtomicInteger dials = new AtomicInteger();
     /** Cuts the connection in place of passing on the chunk that brings this to 0. */
     final AtomicInteger chunksLeft = new AtomicInteger(-1);
+    /** The bytes that were lost to silence. */
+    final AtomicInteger swallowed = new AtomicInteger();
+    volatile Server target;
+    /** Lasts until the next cut. */
     volatile boolean silent;
     volatile boolean refusing;
     /** Whether a cut leaves the server's side open, so that it still believes in the connection. */
@@ -26,6 +30,7 @@ final class Proxy implements AutoCloseable {
     }
 
     Proxy(Server server) throws IOException {
+        target = server;
         inBackground(() -> {
             while (true) {
                 Socket client = listener.accept();
@@ -34,7 +39,7 @@ final class Proxy implements AutoCloseable {
                     client.close();
                     continue;
                 }
-                Socket upstream = new Socket(InetAddress.getLoopbackAddress(), server.port());
+                Socket upstream = new Socket(InetAddress.getLoopbackAddress(), target.port());
                 near.add(client);
                 far.add(upstream);
                 inBackground(() -> copy(client, upstream));
@@ -48,7 +53,9 @@ final class Proxy implements AutoCloseable {
     }
 
     void cut() throws IOException {
-        for (Socket socket : Stream.concat(near.stream(), halfOpen ? Stream.empty() : far.stream()).toList()) {
+        List<Socket> open = Stream.concat(near.stream(), halfOpen ? Stream.empty() : far.stream()).toList();
+        silent = false;
+        for (Socket socket : open) {
             socket.close();
         }
     }
@@ -59,7 +66,9 @@ final class Proxy implements AutoCloseable {
         for (int size = from.getInputStream().read(chunk); size >= 0; size = from.getInputStream().read(chunk)) {
             if (chunksLeft.decrementAndGet() == 0) {
                 cut();
-            } else if (!silent) {
+            } else if (silent) {
+                swallowed.addAndGet(size);
+            } else {
                 to.getOutputStream().write(chunk, 0, size);
             }
         }

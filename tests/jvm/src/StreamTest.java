@@ -94,6 +94,15 @@ class StreamTest extends Support {
     }
 
     @Test
+    void aCancelFreesAThreadThatBlocksInTheIterator() {
+        StreamConsumer<Long> consumer = lab.count(0, null, true).consume();
+        CompletableFuture<Boolean> blocked = CompletableFuture.supplyAsync(consumer.iterator()::hasNext);
+        awaitSeen("started");
+        consumer.cancel();
+        fails(StreamClosed.class, ErrorCode.CANCELLED, blocked);
+    }
+
+    @Test
     void aStreamThatNothingRefersToIsClosed() {
         assertEquals(Optional.of(0L), lab.count(1, null, true).consume().pull().join());
         lab.grid(AgentStream.<AgentStream<Long>>of(List.of()).onClose(closed::complete));

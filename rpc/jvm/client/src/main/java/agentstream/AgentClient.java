@@ -127,9 +127,12 @@ public final class AgentClient implements AutoCloseable {
         }
     }
 
-    /** An HttpClient cannot be closed in Java 17, so one serves all who bring none. It is made on first use. */
+    /**
+     * An HttpClient cannot be closed in Java 17, so one serves all who bring none. Our listener never waits, so it runs
+     * on the selector's own thread.
+     */
     private static final class Shared {
-        static final HttpClient HTTP = HttpClient.newHttpClient();
+        static final HttpClient HTTP = HttpClient.newBuilder().executor(Runnable::run).build();
     }
 
     /** The settings of a connection. */

@@ -5,6 +5,7 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.Optional;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.locks.LockSupport;
 import java.util.function.Consumer;
 
 /**
@@ -18,8 +19,8 @@ final class Cursor<T> {
 
     private final Finalizer finalizer;
     private final Cleaner.Cleanable cleanable;
-    private final Runnable wake = this::drive;
-    private Pull waiting;
+    private final Runnable wake = this::wake;
+    private volatile Pull waiting;
     private boolean polling;
     private boolean wokenMeanwhile;
     /** An item that came while its pull was being withdrawn. */
@@ -36,7 +37,23 @@ final class Cursor<T> {
 
     /** With {@code mayBlock}, the caller is a worker that can afford to run a producer itself. */
     CompletableFuture<Optional<T>> pull(boolean mayBlock) {
-        Pull pull = new Pull();
+        return begin(new Pull(null), mayBlock);
+    }
+
+    /** Waits for the next item. This thread is woken to fetch it, which saves the trip through a worker. */
+    Optional<T> take() {
+        if (source.mayBlock()) {
+            return Futures.await(pull(false));
+        }
+        CompletableFuture<Optional<T>> pull = begin(new Pull(Thread.currentThread()), true);
+        while (!pull.isDone() && !Thread.currentThread().isInterrupted()) {
+            LockSupport.park(this);
+            drive();
+        }
+        return Futures.await(pull);
+    }
+
+    private CompletableFuture<Optional<T>> begin(Pull pull, boolean mayBlock) {
         synchronized (this) {
             if (waiting != null) {
                 return CompletableFuture.failedFuture(new StreamBusy());
@@ -48,11 +65,20 @@ final class Cursor<T> {
             waiting = pull;
         }
         if (!mayBlock && source.mayBlock()) {
-            Threads.run(wake);
+            Threads.run(this::drive);
         } else {
             drive();
         }
         return pull;
+    }
+
+    private void wake() {
+        Pull pull = waiting;
+        if (pull != null && pull.taker != null) {
+            LockSupport.unpark(pull.taker);
+        } else {
+            Threads.run(this::drive);
+        }
     }
 
     /** Ends the stream from the reader's side, unless it is over. */
@@ -177,12 +203,22 @@ final class Cursor<T> {
 
     /** A pull. Completing it from outside, as {@code cancel} and {@code orTimeout} do, withdraws it. */
     private final class Pull extends CompletableFuture<Optional<T>> {
+        /** The thread that blocks for this pull, if one does. */
+        final Thread taker;
+
+        Pull(Thread taker) {
+            this.taker = taker;
+        }
+
         @SuppressWarnings("unchecked")
         void deliver(Object next, AgentStreamException failure) {
             if (failure != null) {
                 super.completeExceptionally(failure);
             } else {
                 super.complete(next == Source.Signal.END ? Optional.empty() : Optional.of((T) next));
+            }
+            if (taker != Thread.currentThread()) {
+                LockSupport.unpark(taker);
             }
         }
 

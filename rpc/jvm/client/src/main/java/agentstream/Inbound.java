@@ -373,7 +373,7 @@ final class Inbound implements Source {
 
     private void wakeWaiter() {
         if (waiter != null) {
-            Threads.run(waiter);
+            waiter.run();
             waiter = null;
         }
     }

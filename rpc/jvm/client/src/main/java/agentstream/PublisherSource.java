@@ -115,7 +115,7 @@ final class PublisherSource implements Source, Flow.Subscriber<Object> {
 
     private void wakeWaiter() {
         if (waiter != null) {
-            Threads.run(waiter);
+            waiter.run();
             waiter = null;
         }
     }

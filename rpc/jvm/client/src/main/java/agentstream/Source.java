@@ -18,8 +18,8 @@ interface Source {
     }
 
     /**
-     * Gives the next item or a {@link Signal}, or throws the stream's error. After {@code WAIT} it hands {@code wake}
-     * to {@link Threads#run} once there may be more to say.
+     * Gives the next item or a {@link Signal}, or throws the stream's error. After {@code WAIT} it runs {@code wake},
+     * which is quick and takes no lock, once there may be more to say.
      */
     Object poll(Runnable wake);
 

@@ -112,7 +112,7 @@ public final class StreamConsumer<T> implements Iterable<T>, AutoCloseable {
             @Override
             public boolean hasNext() {
                 if (next == null) {
-                    next = Futures.await(pull()).orElse(null);
+                    next = owned().take().orElse(null);
                 }
                 return next != null;
             }
