@@ -74,6 +74,7 @@
               <directory>../../fixtures/java/src</directory>
               <directory>../../tests/jvm</directory>
             </sourceDirectories>
+            <excludes>target/**</excludes>
           </configuration>
         </plugin>
       </plugins>
