@@ -26,8 +26,8 @@ def describe(source: str, as_json: bool, token: str | None) -> None:
 
 
 def _printable(line: str) -> str:
-    # A manifest is a stranger's text, and a terminal obeys control characters.
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in line)
+    # A manifest is a stranger's text, and a terminal obeys control characters. Joiners belong to words.
+    return "".join(char if char.isprintable() or char in "\u200c\u200d" else ascii(char)[1:-1] for char in line)
 
 
 def _agent(agent: AgentDef) -> Iterator[str]:

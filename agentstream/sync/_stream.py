@@ -6,6 +6,7 @@ from typing import Any, Generic, Self, TypeVar
 
 from agentstream.schema import Node, StreamType
 from agentstream.streams import END, AgentStream, Outcome, put_back, take_ready
+from agentstream.sync._input import ThreadedInput
 from agentstream.sync._parts import bare, map_parts, may_hold_streams, part_type
 from agentstream.sync._thread import LoopThread
 
@@ -119,5 +120,5 @@ def to_async(thread: LoopThread, value: Any, node: Node | None) -> Any:
     if not (isinstance(value, Iterator) or (item_type and is_items)):
         return map_parts(value, lambda key, part: to_async(thread, part, part_type(node, key)))
     # Any other iterable runs the user's code, which may block.
-    stream = AgentStream.of(value, blocking=not isinstance(value, list | tuple | range))
+    stream = AgentStream.of(value if isinstance(value, list | tuple | range) else ThreadedInput(value))
     return stream.map(lambda item: to_async(thread, item, item_type)) if may_hold_streams(item_type) else stream

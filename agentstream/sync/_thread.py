@@ -1,5 +1,6 @@
 """The event loop that a blocking client runs on, in a thread of its own."""
 
+import atexit
 from collections.abc import Awaitable, Callable
 from concurrent.futures import CancelledError
 from contextlib import AbstractAsyncContextManager, ExitStack
@@ -23,11 +24,14 @@ class LoopThread:
     def enter(self, manager: AbstractAsyncContextManager[T]) -> T:
         """Enters a context until `close`. If that fails, the thread is closed."""
         try:
-            return self._stack.enter_context(self._portal.wrap_async_context_manager(manager))
+            entered = self._stack.enter_context(self._portal.wrap_async_context_manager(manager))
         except BaseException as error:
             self.closed = True
             self._stack.__exit__(type(error), error, error.__traceback__)
             raise
+        # Left to the garbage collector, the portal would wait for a thread that no longer runs.
+        atexit.register(self.close)
+        return entered
 
     def run(self, work: Callable[[], Awaitable[T]]) -> T:
         """Blocks until `work` is done. If the wait is interrupted, as by Ctrl-C, the work is cancelled."""
@@ -46,6 +50,7 @@ class LoopThread:
     def close(self) -> None:
         if not self.closed:
             self.closed = True
+            atexit.unregister(self.close)
             self._stack.close()
 
 

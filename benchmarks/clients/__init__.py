@@ -18,4 +18,5 @@ ROWS = [
     _row("a generated client, 64 calls in flight", "calls/s", "generated-calls", "plain-calls", 0.95),
     _row("a generated client, one stream of short strings", "items/s", "generated-strings", "plain-strings", 0.95),
     _row("the blocking client, one stream of short strings", "items/s", "blocking-strings", "plain-strings"),
+    _row("the blocking client, a generator's ints in and out again", "items/s", "blocking-two-way", "plain-two-way"),
 ]

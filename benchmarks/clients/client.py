@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
-from agentstream import connect, sync
+from agentstream import AgentStream, connect, sync
 from benchmarks.core.agents import Source
 from benchmarks.core.shapes import IN_FLIGHT, check
 from benchmarks.harness import Workload, python, rate, run_client
@@ -36,7 +36,11 @@ def _workloads(kind: str, source: Any) -> dict[str, Workload]:
     async def strings(count: int) -> None:
         check(len(await source.strings(count).collect()), count)
 
-    return {f"{kind}-calls": rate(calls), f"{kind}-strings": rate(strings)}
+    async def two_way(count: int) -> None:
+        doubled = await source.doubled(AgentStream.of(number for number in range(count)))
+        check(len(await doubled.collect()), count)
+
+    return {f"{kind}-calls": rate(calls), f"{kind}-strings": rate(strings), f"{kind}-two-way": rate(two_way)}
 
 
 @asynccontextmanager
@@ -46,12 +50,16 @@ async def workloads(url: str) -> AsyncIterator[dict[str, Workload]]:
     async def blocking_strings(count: int) -> None:
         check(len(list(blocking.get(Source).strings(count))), count)
 
+    async def blocking_two_way(count: int) -> None:
+        check(len(list(blocking.get(Source).doubled(number for number in range(count)))), count)
+
     with sync.connect(url) as blocking:
         async with connect(url) as client:
             yield {
                 **_workloads("plain", client.get(Source)),
                 **_workloads("generated", generated.SourceClient(client).get()),
                 "blocking-strings": rate(blocking_strings),
+                "blocking-two-way": rate(blocking_two_way),
             }
 
 

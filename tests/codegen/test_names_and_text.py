@@ -52,7 +52,7 @@ def test_a_block_comment_holds_whatever_it_is_given(doc):
 
 
 @quickly
-@given(st.text("\"'\\a{", min_size=1))
+@given(st.text("\"'\\a{\u200d", min_size=1))
 def test_python_text_stays_text(text):
     assert ast.literal_eval("\n".join(docstring(text))) == text
     assert ast.literal_eval(literal(text + "\n\0\ud800")) == text + "\n\0\ud800"

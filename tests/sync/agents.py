@@ -46,6 +46,9 @@ class Shelf:
     async def echo(self, value: dict[str, list[Pair | None]]) -> dict[str, list[Pair | None]]:
         return value
 
+    async def lengths(self, lists: AgentStream[list[int]]) -> list[int]:
+        return [len(each) async for each in lists]
+
     async def either(self, value: list[int] | AgentStream[int]) -> str:
         return "list" if isinstance(value, list) else "stream"
 

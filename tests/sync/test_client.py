@@ -3,6 +3,8 @@ import itertools
 import queue
 import signal
 import socket
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -57,6 +59,31 @@ def test_an_input_may_block_until_the_output_arrives(shelf):
     assert seen == [2, 4, 8]
 
 
+def test_a_long_input_arrives_whole_and_in_order(shelf):
+    assert list(shelf.doubled(number for number in range(5000))) == list(range(0, 10000, 2))
+
+
+def test_a_generator_may_change_what_it_has_yielded(shelf):
+    def growing():
+        reused = []
+        for number in range(50):
+            yield reused
+            reused.append(number)
+
+    assert shelf.lengths(growing()) == list(range(50))
+
+
+def test_more_inputs_may_block_than_a_pool_has_threads(client):
+    barrier = threading.Barrier(50)
+
+    def late():
+        barrier.wait(20)
+        yield 1
+
+    with ThreadPoolExecutor(50) as pool:
+        assert sum(pool.map(lambda name: client.get(Shelf, str(name)).sum(late()), range(50))) == 50
+
+
 def test_an_input_may_use_the_client(client, shelf):
     other = client.get(Shelf, "other")
     assert shelf.sum(other.add() for _ in range(3)) == 6
@@ -88,14 +115,17 @@ def test_an_inputs_own_exception_is_the_cause(shelf):
 def test_an_input_that_the_agent_leaves_is_closed(shelf):
     closed = threading.Event()
 
+    numbers = itertools.count(7)
+
     def endless():
         try:
-            yield from itertools.count(7)
+            yield from numbers
         finally:
             closed.set()
 
     assert shelf.first(endless()) == 7
     assert closed.wait(20)
+    assert next(numbers) <= 7 + 1024 + 256 + 1
 
 
 def test_a_partly_read_stream_moves_with_all_its_items(client, shelf):
@@ -217,3 +247,14 @@ def test_a_failed_dial_leaves_no_thread():
         unused.bind(("127.0.0.1", 0))
         sync.connect(f"ws://127.0.0.1:{unused.getsockname()[1]}")
     assert [thread for thread in set(threading.enumerate()) - before if "portal" in thread.name] == []
+
+
+def test_a_script_that_never_closes_its_client_exits_quietly(url, shelf):
+    script = f"""
+from agentstream import sync
+numbers = sync.connect({url!r}).for_agent("Shelf", "main").call("count").stream(10**9)
+print(next(numbers))
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=60)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "0\n", "")
+    assert shelf.add() == 1
