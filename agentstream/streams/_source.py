@@ -167,9 +167,11 @@ class Source:
         ready, until = self.ready, 0.0
         while True:
             if ready:
-                put, until = self.sink.put, until or monotonic() + SLICE
+                put = self.sink.put
                 while ready and self.wanted:
-                    if monotonic() >= until:
+                    if not until:  # The first item never waits: it is what wakes a pull.
+                        until = monotonic() + SLICE
+                    elif monotonic() >= until:
                         self._flow_soon()
                         return
                     self.wanted = put(ready.popleft())
