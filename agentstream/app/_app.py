@@ -34,7 +34,7 @@ class App:
     caller's headers, or refuses with None. `lifespan` yields the resources for `context().resource`, by type. `remotes`
     has the URL of each agent that another service hosts, by name. `origins` lists the web origins, beyond those on
     loopback, whose pages may connect. With `debug`, callers see the text of unexpected exceptions.
-    `model` is the default for effects: a pydantic-ai model, or its name.
+    `model` is the default for effects: a pydantic-ai model, or its name. With `mcp`, methods are tools at `/mcp`.
     """
 
     def __init__(
@@ -45,6 +45,7 @@ class App:
         auth: Auth | None = None,
         lifespan: Lifespan | None = None,
         model: object = None,
+        mcp: bool = False,
         limits: Limits = DEFAULT_LIMITS,
         remotes: Mapping[str, str] | None = None,
         origins: Sequence[str] = (),
@@ -57,7 +58,7 @@ class App:
         components = list(dict.fromkeys(components))
         self._definitions = _definitions_of([each for each in components if not is_endpoint(each)])
         self._routes = _routes_of([each for each in components if is_endpoint(each)])
-        self._has_http = bool(self._routes)
+        self._mcp = mcp
         self._gateway: Gateway | None = None
         self._store, self._auth, self._lifespan, self._limits = store, auth, lifespan, limits
         self._remotes = dict(remotes or {})
@@ -68,12 +69,16 @@ class App:
         self._host: Host | None = None
         store_at(store)
 
+    @property
+    def _has_http(self) -> bool:
+        return self._mcp or bool(self._routes)
+
     def running(self) -> AbstractAsyncContextManager[Client]:
         """Runs the app with no socket, and gives a client of it. Calls are encoded and checked as remote ones are."""
         return self._running()
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
-        """Serves RPC on any WebSocket, and endpoints on HTTP. Where it is mounted, `running` must start it."""
+        """Serves RPC on any WebSocket, and endpoints and MCP on HTTP. Where it is mounted, `running` must start it."""
         if scope["type"] == "lifespan":
             return await run_lifespan(self._hosted(), receive, send)
         if self._gateway is None:
@@ -95,6 +100,8 @@ class App:
         if self._host is not None:
             yield self._host
             return
+        if self._mcp:
+            require("mcp", "serving MCP", "mcp", "starlette")
         raised: BaseException | None = None
         async with AsyncExitStack() as stack:
             resources = await stack.enter_async_context(self._lifespan()) if self._lifespan else None
@@ -132,7 +139,12 @@ class App:
     def _open_gateway(self, host: Host) -> Gateway:
         from agentstream.http._gateway import Gateway
 
-        return Gateway(host, self._routes, self._origins)
+        gateway = Gateway(host, self._routes, self._origins)
+        if self._mcp:
+            from agentstream.mcp._server import McpServer
+
+            gateway.add("/mcp", ["POST"], McpServer(host).serve)
+        return gateway
 
 
 def _routes_of(endpoints: Sequence[Any]) -> list[Route]:

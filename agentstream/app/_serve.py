@@ -59,7 +59,7 @@ async def _serve(app: App, host: str, port: int, ssl: _ssl.SSLContext | None) ->
 
 
 def _asgi_listener(app: App) -> "AsgiListener":
-    require("http", "serving HTTP", "starlette", "uvicorn")
+    require("mcp" if app._mcp else "http", "serving HTTP", "starlette", "uvicorn")
     if not isinstance(current_loop(), AsyncioLoop):
         message = (
             "serve() runs endpoints and MCP on asyncio only. On trio, give the app to an ASGI server that runs there"

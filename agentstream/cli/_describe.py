@@ -36,6 +36,15 @@ def _agent(agent: AgentDef) -> Iterator[str]:
     for method in agent.methods.values():
         yield f"  {_signature(method)}"
         yield from _summary(method.doc, "      ")
+        if method.has_streams and not method.bounded:
+            yield f"      (no MCP tool: {_stream_place(method)}; @bounded would make it one)"
+
+
+def _stream_place(method: MethodDef) -> str:
+    if method.kind == "stream":
+        return "it yields a stream"
+    holder = next((each for each in method.params.fields if schema.has_streams(each.type)), None)
+    return "its result holds a stream" if holder is None else f"its argument {holder.name} holds a stream"
 
 
 def _signature(method: MethodDef) -> str:

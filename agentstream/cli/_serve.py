@@ -24,8 +24,9 @@ _STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
 @click.option(
     "--store", metavar="URL", help=f"Where state and durable calls are kept.  [default: the app's, or {DEFAULT_STORE}]"
 )
+@click.option("--mcp", is_flag=True, help="Serve the methods as MCP tools too, at /mcp.")
 @click.option("--debug", is_flag=True, help="Send callers the text of unexpected exceptions.")
-def serve(target: str, host: str, port: int, store: str | None, debug: bool) -> None:
+def serve(target: str, host: str, port: int, store: str | None, mcp: bool, debug: bool) -> None:
     """Serve the agents in TARGET: a file, a module, or module:app.
 
     With no App there, it serves the agents and endpoints that are defined there. It prints its URL when it is ready.
@@ -36,6 +37,7 @@ def serve(target: str, host: str, port: int, store: str | None, debug: bool) -> 
     app._default_store = DEFAULT_STORE
     app._store = store or app._store
     app._debug |= debug
+    app._mcp |= mcp
     gc.freeze()  # What is loaded by now stays for good, so no collection needs to walk it.
     run(_serve(app, host.strip(), port))
 
@@ -53,4 +55,6 @@ async def _serve(app: App, host: str, port: int) -> None:
             signal.signal(each, stop)
         names = dict.fromkeys([*(each.name for each in app._definitions), *(each.cls.__name__ for each in app._routes)])
         click.echo(f"Serving {', '.join(names)} at {server.url}")
+        if app._mcp:
+            click.echo(f"MCP is at {server.http_url}/mcp")
         await stopping.wait()

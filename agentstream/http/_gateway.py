@@ -32,7 +32,7 @@ class _Entry(NamedTuple):
 
 class Gateway:
     def __init__(self, host: Host, routes: Sequence[Route], origins: Collection[str]) -> None:
-        self._host, self._origins = host, origins
+        self._host, self._routes, self._origins = host, routes, origins
         self._entries: list[_Entry] = []
         durable = DurableEvents(host)
         for route in routes:
@@ -48,11 +48,14 @@ class Gateway:
                 allow_origins=sorted(origins),
                 allow_methods=["*"],
                 allow_headers=["*"],
+                expose_headers=["mcp-session-id"],
                 allow_credentials="*" not in origins,
             )
 
     def add(self, path: str, methods: Collection[str], serve: Serve) -> None:
         """Serves a fixed path, ahead of the endpoints."""
+        if hidden := next((route for route in self._routes if route.path == path and route.method in methods), None):
+            raise SchemaError(f"{hidden.label} has the path {path}, which the app itself serves. Give it another")
         self._entries.insert(0, _Entry(compile_path(path)[0].fullmatch, methods, serve))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -2,25 +2,20 @@
 
 import inspect
 from collections.abc import AsyncIterable, Mapping
-from types import MappingProxyType
 from typing import Any
 from urllib.parse import parse_qsl
 
 from starlette.responses import Response
 
-from agentstream.client import MOST_METADATA, Client
+from agentstream.client import Client
 from agentstream.errors import CommandError, ErrorCode, InvalidValue
 from agentstream.http._durable import DurableEvents
 from agentstream.http._endpoint import Acl, Request
-from agentstream.http._problems import Refusal
 from agentstream.http._routes import Route
 from agentstream.http._sse import ENDED, EventWriter
 from agentstream.http._values import arguments_of, json_writer
 from agentstream.http._visit import Visit
 from agentstream.streams import AgentStream, deferred, move
-
-_METADATA_HEADERS = ("traceparent", "tracestate", "baggage", "x-request-id")
-_METADATA_PREFIX = "x-metadata-"
 
 
 class Handler:
@@ -43,7 +38,7 @@ class Handler:
         instance = route.cls()
         instance.client = client
         instance.request = Request(
-            visit.scope["method"], visit.scope["path"], query, headers, _metadata(headers), principal
+            visit.scope["method"], visit.scope["path"], query, headers, visit.metadata(), principal
         )
         method = getattr(instance, route.attr)
         if not route.sse:
@@ -94,15 +89,3 @@ def _items(method: Any, arguments: Mapping[str, object]) -> AgentStream[Any]:
         return items
 
     return deferred(start)
-
-
-def _metadata(headers: Mapping[str, str]) -> Mapping[str, str]:
-    # Only what is named: metadata is stored with durable calls, and any other header may be a credential.
-    found = {
-        name.removeprefix(_METADATA_PREFIX): value
-        for name, value in headers.items()
-        if name in _METADATA_HEADERS or name.startswith(_METADATA_PREFIX)
-    }
-    if sum(len(name) + len(value) for name, value in found.items()) > MOST_METADATA:
-        raise Refusal(431, f"metadata is past the limit of {MOST_METADATA} characters", ErrorCode.LIMIT_EXCEEDED)
-    return MappingProxyType(found)

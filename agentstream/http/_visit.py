@@ -1,13 +1,15 @@
 """One HTTP request, from its first byte to its last: what can cut it short, and how it ends then."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextvars import copy_context
+from types import MappingProxyType
 from typing import Final
 
 import anyio
 from starlette.datastructures import Headers
 from starlette.types import Message, Receive, Scope, Send
 
+from agentstream.client import MOST_METADATA
 from agentstream.errors import AgentStreamError, ErrorCode
 from agentstream.host import Host
 from agentstream.http._problems import Refusal, problem, public
@@ -17,6 +19,9 @@ CUT: Final = "agentstream.cut"
 """In a scope's state, under our own server: a function that resets the socket. ASGI has no way to do that."""
 LAST_WORDS = 1.0
 """Seconds for which an error is offered to a client that may not be reading."""
+
+_METADATA_HEADERS = ("traceparent", "tracestate", "baggage", "x-request-id")
+_METADATA_PREFIX = "x-metadata-"
 
 
 def cut_socket(scope: Scope) -> None:
@@ -73,6 +78,17 @@ class Visit:
         elif self.error is None:
             self.error = error
             self._job.stop(self.label)
+
+    def metadata(self) -> Mapping[str, str]:
+        # Only what is named: metadata is stored with durable calls, and any other header may be a credential.
+        found = {
+            name.removeprefix(_METADATA_PREFIX): value
+            for name, value in self.headers.items()
+            if name in _METADATA_HEADERS or name.startswith(_METADATA_PREFIX)
+        }
+        if sum(len(name) + len(value) for name, value in found.items()) > MOST_METADATA:
+            raise Refusal(431, f"metadata is past the limit of {MOST_METADATA} characters", ErrorCode.LIMIT_EXCEEDED)
+        return MappingProxyType(found)
 
     async def body(self) -> bytes:
         """Reads the body. From then on, the work is cancelled if the client leaves."""

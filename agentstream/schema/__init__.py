@@ -2,7 +2,7 @@
 
 from agentstream.schema._codec import Codec, codec_for
 from agentstream.schema._decorators import agent, command, entity, stream, workflow
-from agentstream.schema._definitions import definition_of, is_agent, signature_of
+from agentstream.schema._definitions import BOUNDS, definition_of, is_agent, signature_of
 from agentstream.schema._hints import attributes_by_wire_name, type_of
 from agentstream.schema._json import default_json, from_json, to_json
 from agentstream.schema._json_schema import json_schema
@@ -50,6 +50,7 @@ from agentstream.schema._nodes import (
 )
 
 __all__ = [
+    "BOUNDS",
     "I8",
     "I16",
     "I32",

@@ -20,6 +20,7 @@ from agentstream.streams import AgentStream
 
 DECLARATION: Final = "__agentstream_agent__"
 HANDLER: Final = "__agentstream_handler__"
+BOUNDS: Final = "__agentstream_bounds__"
 _DEFINITION: Final = "__agentstream_definition__"
 
 _ITERATORS: Final = (abc.AsyncIterator, abc.AsyncIterable, abc.AsyncGenerator, AgentStream)
@@ -250,10 +251,11 @@ class _Reader:
         self._resolver.finish()
         if is_effect(hint):
             marked.effect_hint = standalone(written, site, result)
-        overridden = (vars(base)[attr] for base in self._cls.__mro__ if attr in vars(base))
+        overridden = [vars(base)[attr] for base in self._cls.__mro__ if attr in vars(base)]
+        bounded = any(hasattr(each, BOUNDS) for each in overridden)
         doc = next((inspect.cleandoc(each.__doc__) for each in overridden if each.__doc__), "")
         concurrent = marked.concurrent or self._declaration.concurrent
-        method = MethodDef(name, attr, doc, marked.kind, concurrent, marked.hold, params, result)
+        method = MethodDef(name, attr, doc, marked.kind, concurrent, marked.hold, params, result, bounded)
         if method.has_streams and self._declaration.kind != "agent":
             raise SchemaError(
                 f"{place}: only agents stream, and this class has @{self._declaration.kind}. "

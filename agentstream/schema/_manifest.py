@@ -93,6 +93,7 @@ def _method(method: MethodDef, names: dict[NamedType, str]) -> dict[str, Any]:
         "concurrent": method.concurrent,
         "hold": method.hold,
         "has_streams": method.has_streams,
+        **({"bounded": True} if method.bounded else {}),
     }
 
 

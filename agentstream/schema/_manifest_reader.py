@@ -162,6 +162,7 @@ class _Reader:
                 hold=entry["hold"].of(bool),
                 params=Parameters(method_name, self._fields(entry["params"], "required", "default")),
                 result_type=self._type(entry["result"]),
+                bounded="bounded" in entry.data and entry["bounded"].of(bool),
             )
             if kind != "agent" or not entry["has_streams"].of(bool):
                 role = 'a method whose "has_streams" is false' if kind == "agent" else f"this {kind}"

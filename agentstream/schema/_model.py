@@ -110,6 +110,8 @@ class MethodDef:
     params: Parameters
     result_type: Node
     """For a stream method, the type of one item."""
+    bounded: bool = False
+    """Whether it is an MCP tool even if it has streams."""
 
     @cached_property
     def has_streams(self) -> bool:

@@ -1,0 +1,5 @@
+"""Agents as MCP tools. `App(mcp=True)` serves them, and needs the `mcp` extra."""
+
+from agentstream.mcp._bounds import bounded
+
+__all__ = ["bounded"]
