@@ -21,8 +21,10 @@ agent Numbers(name: str, start: int = 0)
   add(amount: int = 1, after: duration = "PT1.5S") -> int
       Add to the total.
   doubled(values: stream[int]) -> stream[int]
+      (no MCP tool: its argument values holds a stream; @bounded would make it one)
   keep(result: Result) -> Result
   report(topics: list[str], tone: Tone = "plain") yields Section
+      (no MCP tool: it yields a stream; @bounded would make it one)
 
 record Result(date: date, until: date | null = null, id: uuid = ...)
   Its name and its first field's name hide ones that generated code needs.
