@@ -10,10 +10,20 @@ def anyio_backend(request):
     return ("asyncio", {"use_uvloop": True}) if request.param == "uvloop" else request.param
 
 
-@pytest.fixture(params=["socket", "in-process"])
+@pytest.fixture(params=["socket", "asgi", "in-process"])
 def serving(request):
     """`async with serving([Agent]) as client`, over each transport, with a check for leaks at the end."""
     return Serving(request.param)
+
+
+def pytest_collection_modifyitems(items):
+    """The transport "asgi" pairs only with the backend "asyncio", since uvicorn does not run on trio."""
+
+    def exists(item):
+        params = item.callspec.params if hasattr(item, "callspec") else {}
+        return params.get("serving") != "asgi" or params.get("anyio_backend", "asyncio") == "asyncio"
+
+    items[:] = filter(exists, items)
 
 
 @pytest.hookimpl(wrapper=True)

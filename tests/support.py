@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 import anyio
 
 from agentstream import App, Limits, connect, serve
+from agentstream.http import Acl, Endpoint, endpoint, get
 from agentstream.streams import current_loop
 
 PATIENCE = 20
@@ -50,6 +51,15 @@ async def assert_no_leaks(host, *clients):
     await eventually(lambda: not open_things(host, *clients), lambda: f"the end of {open_things(host, *clients)}")
 
 
+@endpoint(acl=Acl.ANYONE)
+class Health(Endpoint):
+    """An app that has an endpoint is served over ASGI."""
+
+    @get("/health")
+    async def health(self) -> None:
+        pass
+
+
 class Serving:
     def __init__(self, transport):
         self.transport = transport
@@ -60,6 +70,8 @@ class Serving:
         """`app` is an `App`, or a list of agents for one with these options. `limits` are those of both sides."""
         limits = limits or Limits()
         self.app = app = app if isinstance(app, App) else App(app, limits=limits, **options)
+        if self.transport == "asgi" and not app._routes:
+            app._routes = App([Health])._routes
         async with AsyncExitStack() as stack:
             if self.transport == "in-process":
                 client = await stack.enter_async_context(app.running())

@@ -6,12 +6,13 @@ message. So a fast producer costs one write for each time slice, and a slow one'
 
 import json
 from collections.abc import Callable
+from time import monotonic
 from typing import Any, Final
 
 from agentstream.errors import AgentStreamError, InvalidValue
 from agentstream.http._problems import public
 from agentstream.http._visit import Visit
-from agentstream.streams import Sink, Source, Waiter, wake
+from agentstream.streams import SLICE, Sink, Source, Waiter, wake
 
 ENDED: Final = "end"
 """The id of every last event. A client that comes back with it has seen everything."""
@@ -81,6 +82,7 @@ class EventWriter(Sink):
                     await waiter
                 finally:
                     timer.cancel()
+            await self._gather()
             if not self.started and (self._events or self._error is None):
                 await self.start()
             if self._error is not None:
@@ -91,8 +93,16 @@ class EventWriter(Sink):
             # The heartbeat has an id too, so that a client which has had no item yet is known when it comes back.
             data = self._take() or f":\nid:{self._prefix}{self._count}\n\n".encode()
             await visit.send({"type": "http.response.body", "body": data, "more_body": True})
-            if source.ready:  # Items that are made already would otherwise be sent without a pause.
-                await loop.sleep(0)
+
+    async def _gather(self) -> None:
+        # A producer that yields to the loop between items is not waiting. While each turn of the loop adds to the
+        # message, it stays open, for one time slice at most. The first turn also lets other tasks in.
+        until = monotonic() + SLICE
+        while not self._ended:
+            count = self._count
+            await self._visit.host.loop.sleep(0)
+            if self._count == count or monotonic() >= until:
+                return
 
     def _take(self) -> bytes:
         events, self._events, self._size = self._events, [], 0

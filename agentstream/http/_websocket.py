@@ -1,15 +1,17 @@
 """RPC over an ASGI WebSocket."""
 
+import types
 from collections import deque
-from collections.abc import Awaitable, Callable, Collection
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Collection, Generator
+from contextlib import closing, suppress
 from contextvars import Context
+from typing import Any
 
 from starlette.responses import PlainTextResponse
 from starlette.types import Receive, Scope, Send
 
 from agentstream.host import Host
-from agentstream.http._visit import LAST_WORDS, cut_socket
+from agentstream.http._visit import CUT, LAST_WORDS, cut_socket
 from agentstream.streams import Job, Timer, Waiter, current_loop, is_interruption, wake
 from agentstream.transport import HIGH_WATER, MAX_MESSAGE, SUBPROTOCOL, Link, origin_refusal
 
@@ -39,6 +41,13 @@ async def reject(scope: Scope, receive: Receive, send: Send, status: int, text: 
         await send({"type": "websocket.close"})
 
 
+@types.coroutine
+def _rest_of(steps: Generator[Any, None, None], waits_for: object) -> Generator[Any, None, None]:
+    with closing(steps):
+        yield waits_for
+        yield from steps
+
+
 class AsgiLink(Link):
     """ASGI's two calls both wait and a link's never do, so each has a job."""
 
@@ -46,6 +55,9 @@ class AsgiLink(Link):
         self._scope, self._receive, self._send = scope, receive, send
         self._loop = current_loop()
         self._queue: deque[bytes] = deque()
+        self._begun: Awaitable[None] | None = None
+        """The send of the first message in the queue, if that has started."""
+        self._sends_at_once = CUT in scope.get("state", {})
         self._size = 0
         self._code: int | None = None
         self._reason = ""
@@ -54,11 +66,23 @@ class AsgiLink(Link):
         self._over = self._loop.waiter()
 
     def send(self, message: bytes) -> None:
-        if self._code is None and not self._reason:
-            self._queue.append(message)
-            self._size += len(message)
-            self.writable = self._size < HIGH_WATER
-            wake(self._has_output)
+        if self._code is not None or self._reason:
+            return
+        if self._sends_at_once and not self._queue:
+            # The job would send it only once the producer pauses, and the two sides would take turns in place of
+            # working at once. Our own server's `send` is known not to care which task runs it.
+            steps = self._send({"type": "websocket.send", "bytes": message}).__await__()
+            try:
+                self._begun = _rest_of(steps, next(steps))
+            except StopIteration:
+                return
+            except (OSError, RuntimeError):
+                self._end("the connection was cut")
+                return
+        self._queue.append(message)
+        self._size += len(message)
+        self.writable = self._size < HIGH_WATER
+        wake(self._has_output)
 
     def close(self, code: int) -> None:
         if self._code is None and not self._reason:
@@ -81,7 +105,6 @@ class AsgiLink(Link):
                 self._timer.cancel()
             for job in jobs:
                 job.stop("a WebSocket")
-            self._queue.clear()
             self.receiver.link_lost(self._reason)
 
     def _job(self, work: Callable[[], Awaitable[None]]) -> Job:
@@ -114,9 +137,9 @@ class AsgiLink(Link):
         queue = self._queue
         while not self._reason:
             if queue:
-                message = queue.popleft()
-                await self._send({"type": "websocket.send", "bytes": message})
-                self._size -= len(message)
+                begun, self._begun = self._begun, None
+                await (begun or self._send({"type": "websocket.send", "bytes": queue[0]}))
+                self._size -= len(queue.popleft())
                 if not self.writable and self._size < HIGH_WATER // 4:
                     self.writable = True
                     self.receiver.link_writable()

@@ -13,12 +13,12 @@ from tests.support import PATIENCE, eventually
 
 on_asyncio = pytest.mark.parametrize("anyio_backend", ["asyncio"])
 on_asyncio_and_trio = pytest.mark.parametrize("anyio_backend", ["asyncio", "trio"])
-over_a_socket = pytest.mark.parametrize("serving", ["socket"], indirect=True)
+over_a_socket = pytest.mark.parametrize("serving", ["socket", "asgi"], indirect=True)
 
 
 def once(test):
     """For a slow test that does not depend on the event loop or the transport."""
-    return on_asyncio(over_a_socket(test))
+    return on_asyncio(pytest.mark.parametrize("serving", ["socket"], indirect=True)(test))
 
 
 @contextmanager
