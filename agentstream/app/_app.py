@@ -47,7 +47,7 @@ class App:
         model: object = None,
         mcp: bool = False,
         limits: Limits = DEFAULT_LIMITS,
-        remotes: Mapping[str, str] | None = None,
+        remotes: Mapping[str, str | tuple[str, str]] | None = None,
         origins: Sequence[str] = (),
         debug: bool = False,
     ) -> None:

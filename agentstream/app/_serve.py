@@ -55,7 +55,7 @@ async def _serve(app: App, host: str, port: int, ssl: _ssl.SSLContext | None) ->
         await listener.start(bound, ssl)
         last.push_async_callback(_close, listener)
         stack.callback(listener.stop_accepting)
-        yield Server(_url(host, port, ssl is not None), port)
+        yield Server(url_of(host, port, secure=ssl is not None), port)
 
 
 def _asgi_listener(app: App) -> "AsgiListener":
@@ -75,6 +75,6 @@ async def _close(listener: "Listener | AsgiListener") -> None:
         await listener.close()
 
 
-def _url(host: str, port: int, secure: bool) -> str:
+def url_of(host: str, port: int, *, secure: bool) -> str:
     reachable = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     return f"{'wss' if secure else 'ws'}://{f'[{reachable}]' if ':' in reachable else reachable}:{port}"

@@ -16,6 +16,12 @@ COMMANDS = {
     "calls": ("invoke", "List durable calls and their states."),
     "describe": ("_describe", "Print agents and their signatures, or the manifest."),
     "codegen": ("_codegen", "Write typed clients."),
+    "new": ("project._new", "Make a project."),
+    "build": ("project._build", "Regenerate a project's clients, and write its wheel and manifest."),
+    "deploy": ("project._deploy", "Build a project, and run it in the background on this machine."),
+    "status": ("project._deploy", "Say whether the deployed server is running."),
+    "logs": ("project._deploy", "Print the deployed server's log."),
+    "stop": ("project._deploy", "Drain and stop the deployed server."),
 }
 
 
@@ -38,6 +44,10 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except AgentStreamError as error:
             raise click.ClickException(error.message) from None
+        except OSError as error:
+            if error.filename is None:
+                raise
+            raise click.ClickException(f"cannot use {error.filename}: {error.strerror}") from None
         except KeyboardInterrupt:
             ctx.exit(130)
 

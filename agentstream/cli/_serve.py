@@ -4,6 +4,7 @@ import asyncio
 import gc
 import logging
 import signal
+import sys
 from pathlib import Path
 
 import click
@@ -11,35 +12,73 @@ import click
 from agentstream.app import App
 from agentstream.app import serve as serving
 from agentstream.cli._run import run
-from agentstream.cli._target import load_app
+from agentstream.cli.project._config import find_project, require_project
+from agentstream.cli.project._load import routed_app
+from agentstream.transport import bind
 
 DEFAULT_STORE = Path(".agentstream/store.db")
 _STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
 
 
 @click.command()
-@click.argument("target")
-@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
-@click.option("--port", default=7878, show_default=True, type=click.IntRange(0, 65535), help="0 takes any free one.")
+@click.argument("target", required=False)
+@click.option("--host", help="The address to listen on.  [default: the project's, or 127.0.0.1]")
+@click.option("--port", type=click.IntRange(0, 65535), help="0 takes any free one.  [default: the project's, or 7878]")
 @click.option(
     "--store", metavar="URL", help=f"Where state and durable calls are kept.  [default: the app's, or {DEFAULT_STORE}]"
 )
 @click.option("--mcp", is_flag=True, help="Serve the methods as MCP tools too, at /mcp.")
 @click.option("--debug", is_flag=True, help="Send callers the text of unexpected exceptions.")
-def serve(target: str, host: str, port: int, store: str | None, mcp: bool, debug: bool) -> None:
-    """Serve the agents in TARGET: a file, a module, or module:app.
+@click.option("--reload", is_flag=True, help="For development: start again when a source file changes.")
+@click.option("--release", type=click.Path(path_type=Path), hidden=True, help="How `deploy` starts a release.")
+def serve(
+    target: str | None,
+    host: str | None,
+    port: int | None,
+    store: str | None,
+    mcp: bool,
+    debug: bool,
+    reload: bool,
+    release: Path | None,
+) -> None:
+    """Serve the agents in TARGET: a file, a module, or module:app. Without TARGET, serve this project's app.
 
     With no App there, it serves the agents and endpoints that are defined there. It prints its URL when it is ready.
     On SIGTERM or Ctrl-C it lets running calls finish; a second one stops it at once.
     """
-    app = load_app(target)
+    if release is not None:
+        from agentstream.cli.project._release import released_app
+
+        app, released = released_app(release)
+        host, port = released.host, released.port
+    else:
+        project = None if target else require_project()
+        host = (host or (project.host if project else "127.0.0.1")).strip()
+        port = port if port is not None else project.port if project else 7878
+        if reload:
+            _reload(target, host, port)
+            return
+        app = routed_app(target)
+        app._default_store = project.root / DEFAULT_STORE if project else DEFAULT_STORE
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
-    app._default_store = DEFAULT_STORE
     app._store = store or app._store
     app._debug |= debug
     app._mcp |= mcp
     gc.freeze()  # What is loaded by now stays for good, so no collection needs to walk it.
-    run(_serve(app, host.strip(), port))
+    run(_serve(app, host, port))
+
+
+def _reload(target: str | None, host: str, port: int) -> None:
+    from agentstream.cli._reload import serve_and_reload
+
+    with bind(host, port) as bound:  # Each start gets the same port, also when 0 was asked for.
+        port = bound.getsockname()[1]
+    arguments = [each for each in sys.argv[sys.argv.index("serve") + 1 :] if each != "--reload"]
+    project, file = find_project(), Path((target or "").partition(":")[0]).expanduser()
+    folders = {project.root if project else Path.cwd()}
+    if file.is_file():
+        folders.add(file.resolve().parent)
+    serve_and_reload([*arguments, "--port", str(port)], sorted(folders))
 
 
 async def _serve(app: App, host: str, port: int) -> None:

@@ -31,7 +31,7 @@ def load_manifest(source: str, token: str | None = None) -> Any:
     path = Path(source).expanduser()
     suffix = path.suffix.lower()
     if suffix == ".json" or (suffix != ".py" and path.exists() and not path.is_dir()):
-        return _read(path)
+        return read_manifest(path)
     from agentstream.cli._target import load_app
     from agentstream.schema import manifest_of
 
@@ -52,7 +52,7 @@ async def _fetch(url: str, token: str | None) -> Any:
         raise
 
 
-def _read(path: Path) -> Any:
+def read_manifest(path: Path) -> Any:
     try:
         with path.open("rb") as file:
             data = file.read(MOST_MANIFEST_BYTES + 1)

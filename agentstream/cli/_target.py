@@ -16,12 +16,12 @@ from agentstream.http._endpoint import DECLARATION, is_endpoint
 from agentstream.schema import definition_of, is_agent, nearest
 
 
-def load_app(target: str) -> App:
-    """Raises `click.ClickException` with one line."""
+def load_app(target: str, sources: Path | None = None) -> App:
+    """A module is looked for in `sources`, or else in this folder. Raises `click.ClickException` with one line."""
     where, name = target.strip(), ""
     if ":" in where and where.rpartition(":")[2].isidentifier():
         where, _, name = where.rpartition(":")
-    module = _import(where)
+    module = _import(where, sources or Path.cwd())
     members = vars(module)
     if name:
         if name not in members:
@@ -52,7 +52,7 @@ def _implements(other: type, cls: type) -> bool:
     return other is not cls and issubclass(other, cls) and definition_of(other).name == definition_of(cls).name
 
 
-def _import(where: str) -> ModuleType:
+def _import(where: str, sources: Path) -> ModuleType:
     path = Path(where).expanduser()
     if path.suffix.lower() == ".py" or len(path.parts) > 1 or where.endswith("/"):
         if not (path.is_file() or (path / "__init__.py").is_file()):
@@ -60,7 +60,7 @@ def _import(where: str) -> ModuleType:
         return _import_file(path.resolve(), where)
     if not all(part.isidentifier() for part in where.split(".")):
         raise click.ClickException(f"{where!r} is neither a .py file nor the name of a module")
-    sys.path.insert(0, str(Path.cwd()))
+    sys.path.insert(0, str(sources))
     return _run_import(where, where)
 
 

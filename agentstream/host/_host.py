@@ -40,7 +40,7 @@ class Host:
         limits: Limits,
         auth: Auth | None,
         resources: Mapping[Any, object],
-        remotes: Mapping[str, str],
+        remotes: Mapping[str, str | tuple[str, str]],
         debug: bool,
         models: object = None,
     ) -> None:
@@ -59,8 +59,11 @@ class Host:
         self.draining = False
         self._served = {**self.agents, CONTROL: control_definition(ServedControl)}
         self._inside = self.dialer()
-        dialers = {url: url_dialer(url, limits) for url in remotes.values()}
-        self.routes = {agent: dialers[url] for agent, url in remotes.items() if agent not in self.agents}
+        dialers = {
+            remote: url_dialer(remote, limits) if isinstance(remote, str) else url_dialer(remote[0], limits, remote[1])
+            for remote in remotes.values()
+        }
+        self.routes = {agent: dialers[remote] for agent, remote in remotes.items() if agent not in self.agents}
         self._client = Client(self._inside, self.routes)
         self._quiet: Waiter | None = None
 

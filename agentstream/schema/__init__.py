@@ -27,6 +27,7 @@ from agentstream.schema._markers import (
 from agentstream.schema._misfit import nearest
 from agentstream.schema._model import AgentDef, MethodDef, Parameters
 from agentstream.schema._nodes import (
+    INTEGER_RANGES,
     MISSING,
     AliasType,
     DictType,
@@ -55,6 +56,7 @@ __all__ = [
     "I16",
     "I32",
     "I64",
+    "INTEGER_RANGES",
     "MISSING",
     "U8",
     "U16",

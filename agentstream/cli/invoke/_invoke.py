@@ -125,10 +125,10 @@ def invoke(
 
 
 def _in_process(target: str) -> AbstractAsyncContextManager[Client]:
-    from agentstream.cli._target import load_app
+    from agentstream.cli.project._load import routed_app
 
     sys.stdout = sys.stderr  # What the agents print is no part of the result.
-    app = load_app(target)
+    app = routed_app(target)
     logging.basicConfig(format="%(levelname)s %(name)s: %(message)s")
     return app.running()
 

@@ -1,0 +1,1 @@
+"""Projects: from `new` to `deploy`."""

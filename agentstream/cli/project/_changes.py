@@ -1,0 +1,150 @@
+"""Finds the changes between two manifests that would break a client of the older one."""
+
+from collections.abc import Iterator
+
+from agentstream.schema import (
+    INTEGER_RANGES,
+    AliasType,
+    DictType,
+    EnumType,
+    ListType,
+    LiteralType,
+    Manifest,
+    Node,
+    OptionalType,
+    Parameters,
+    RecordType,
+    ResultType,
+    Scalar,
+    SetType,
+    StreamType,
+    TupleType,
+    UnionType,
+    default_json,
+    type_text,
+)
+
+
+def breaking_changes(old: Manifest, new: Manifest) -> list[str]:
+    found = []
+    for name, was in old.agents.items():
+        if (now := new.agents.get(name)) is None:
+            found.append(f"{name}: the agent is gone")
+            continue
+        found += _Comparison(sent=True).run(name, was.identity.type, now.identity.type)
+        found += _identity_defaults(name, was.identity, now.identity)
+        for method in was.methods.values():
+            place = f"{name}.{method.name}"
+            if (current := now.methods.get(method.name)) is None:
+                found.append(f"{place}: the method is gone")
+            elif current.kind != method.kind:
+                found.append(f"{place}: it is {'now' if current.kind == 'stream' else 'no longer'} a @stream method")
+            else:
+                found += _Comparison(sent=True).run(place, method.params.type, current.params.type)
+                found += _Comparison(sent=False).run(f"{place}()", method.result_type, current.result_type)
+                if current.has_streams and not method.has_streams:
+                    found.append(f"{place}: it now has a stream, so it can no longer be triggered or scheduled")
+    return found
+
+
+def _identity_defaults(agent: str, old: Parameters, new: Parameters) -> Iterator[str]:
+    before = {field.name: field for field in old.fields}
+    for field in new.fields:
+        if (
+            (was := before.get(field.name)) is not None
+            and not field.required
+            and default_json(was) != default_json(field)
+        ):
+            yield f"{agent}.{field.name}: its default changed, so the same arguments now name another session"
+
+
+class _Comparison:
+    """Whether all that one side may write can be read by the other. Old clients write what is `sent`."""
+
+    def __init__(self, *, sent: bool) -> None:
+        self._sent = sent
+        self._pending: list[tuple[str, Node, Node]] = []
+
+    def run(self, place: str, old: Node, new: Node) -> list[str]:
+        self._pending = [(place, old, new) if self._sent else (place, new, old)]
+        seen, found = set(), []
+        while self._pending:
+            place, written, read = self._pending.pop(0)
+            if (id(written), id(read)) not in seen:
+                if isinstance(written, RecordType | AliasType) or isinstance(read, RecordType | AliasType):
+                    seen.add((id(written), id(read)))
+                found += [f"{place}{problem}" for problem in self._step(place, written, read)]
+        return found
+
+    def _step(self, place: str, written: Node, read: Node) -> Iterator[str]:
+        def inside(step: str, one: Node, other: Node) -> None:
+            self._pending.append((place + step, one, other))
+
+        gone = "is no longer taken" if self._sent else "is new, and old clients would refuse it"
+        match written, read:
+            case AliasType(), _:
+                inside("", written.type, read)
+            case _, AliasType():
+                inside("", written, read.type)
+            case _, OptionalType() if written != Scalar("null"):
+                inside("", written.value if isinstance(written, OptionalType) else written, read.value)
+            case _, OptionalType():
+                pass
+            case Scalar(), Scalar() if _scalar_fits(written.kind, read.kind):
+                pass
+            case EnumType() | LiteralType(), EnumType() | LiteralType():
+                known = {(type(value), value) for value in read.values}
+                yield from (f": {value!r} {gone}" for value in written.values if (type(value), value) not in known)
+            case EnumType() | LiteralType(), Scalar() if {type(each).__name__ for each in written.values} == {
+                read.kind
+            }:
+                pass
+            case ListType() | SetType() | StreamType(), ListType() | SetType() | StreamType() if (
+                written.kind == read.kind or (written.kind, read.kind) == ("set", "list")
+            ):
+                inside("[*]", written.item, read.item)
+            case TupleType(), TupleType() if len(written.items) == len(read.items):
+                for index, pair in enumerate(zip(written.items, read.items, strict=True)):
+                    inside(f"[{index}]", *pair)
+            case DictType(), DictType() if (written.key == Scalar("str")) == (read.key == Scalar("str")):
+                inside("[key]", written.key, read.key)
+                inside("[*]", written.value, read.value)
+            case ResultType(), ResultType():
+                inside(".ok", written.ok, read.ok)
+                inside(".err", written.err, read.err)
+            case UnionType(), UnionType():
+                members = {member.tag: member.type for member in read.members}
+                for member in written.members:
+                    if member.tag in members:
+                        inside("", member.type, members[member.tag])
+                    else:
+                        yield f": the member {member.tag} {gone}"
+            case RecordType(), RecordType():
+                yield from self._fields(place, written, read)
+            case _:
+                old, new = (written, read) if self._sent else (read, written)
+                yield f": it was {type_text(old)}, and is now {type_text(new)}"
+
+    def _fields(self, place: str, written: RecordType, read: RecordType) -> Iterator[str]:
+        given = {field.name: field for field in written.fields}
+        for field in read.fields:
+            source = given.pop(field.name, None)
+            if source is not None:
+                self._pending.append((f"{place}.{field.name}", source.type, field.type))
+            # A client may leave out a field that has a default. A server always writes it.
+            always = source is not None and (source.required or (source.presence == "default" and not self._sent))
+            if field.required and not always:
+                yield f".{field.name}: " + ("it is now required" if self._sent else "it is no longer always there")
+        if read.arguments:
+            yield from (f".{name}: the parameter is gone" for name in given)
+
+
+def _scalar_fits(written: str, read: str) -> bool:
+    if written not in INTEGER_RANGES:
+        return written == read
+    low, high = INTEGER_RANGES[written]
+    if read == "float":
+        return high < 1 << 53
+    if read not in INTEGER_RANGES or (read == "int" and written == "i64"):  # JavaScript reads an int as a number.
+        return False
+    return INTEGER_RANGES[read][0] <= low and high <= INTEGER_RANGES[read][1]

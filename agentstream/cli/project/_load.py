@@ -1,0 +1,57 @@
+"""Loads an app, and routes its calls to the services that its project depends on."""
+
+import os
+import sys
+from typing import Any
+
+import click
+
+from agentstream.app import App
+from agentstream.cli._source import read_manifest
+from agentstream.cli._target import load_app
+from agentstream.cli.project._config import Dependency, Project, find_project, require_project
+from agentstream.errors import SchemaError
+from agentstream.schema import Manifest
+
+
+def checked_manifest(dependency: Dependency) -> tuple[Any, Manifest]:
+    document = read_manifest(dependency.manifest)
+    try:
+        return document, Manifest.parse(document)
+    except SchemaError as error:
+        raise click.ClickException(f"{dependency.manifest}: {error.message}") from None
+
+
+def project_app(project: Project) -> App:
+    return load_app(project.app, project.sources)
+
+
+def routed_app(target: str | None) -> App:
+    """The app at `target`, or else the project's, with the dependencies of the project that this folder is in."""
+    project = find_project() if target else require_project()
+    if project is None:
+        return load_app(target or "")
+    sys.path.append(str(project.sources))
+    return route(load_app(target) if target else project_app(project), project)
+
+
+def route(app: App, project: Project) -> App:
+    for agent, dependency in remote_agents(app, project).items():
+        url, token = dependency.address(), os.environ.get(f"{dependency.variable}_TOKEN", "").strip()
+        app._remotes[agent] = (url, token) if token else url
+    return app
+
+
+def remote_agents(app: App, project: Project) -> dict[str, Dependency]:
+    own = {definition.name for definition in app._definitions}
+    found: dict[str, Dependency] = {}
+    for dependency in project.dependencies:
+        for agent in checked_manifest(dependency)[1].agents:
+            if agent in own or agent in found:
+                other = f"the dependency {found[agent].name}" if agent in found else "this app"
+                raise click.ClickException(
+                    f"the dependency {dependency.name} and {other} both have an agent named {agent}, so a call to it "
+                    "could go to either. Rename one, or take it out of the dependency's manifest"
+                )
+            found[agent] = dependency
+    return found

@@ -1,0 +1,109 @@
+"""A release: one build, in an environment of its own, with all that it needs to run apart from the sources."""
+
+import json
+import shutil
+import sys
+import time
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import click
+
+from agentstream.app import App
+from agentstream.cli._source import read_manifest
+from agentstream.cli._target import load_app
+from agentstream.cli.project._build import write_manifest
+from agentstream.cli.project._config import Dependency, Project
+from agentstream.cli.project._load import route
+from agentstream.cli.project._tools import call, pip
+from agentstream.schema import Manifest
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Release:
+    """Its folder has `release.json` with these fields, `manifest.json`, `dependencies/` and `env/`."""
+
+    number: int
+    app: str
+    host: str
+    port: int
+    dependencies: dict[str, str]
+    """Each one's URL, by name."""
+    stop_seconds: float
+    built: str
+
+
+class Releases:
+    """The file `current` has the number of the release that was last seen to come up."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def path(self, number: int) -> Path:
+        return self.folder / "releases" / str(number)
+
+    def current(self) -> Release | None:
+        pointer = self.folder / "current"
+        return read_release(self.folder / "releases" / pointer.read_text().strip()) if pointer.exists() else None
+
+    def manifest(self, release: Release) -> Manifest:
+        return Manifest.parse(read_manifest(self.path(release.number) / "manifest.json"))
+
+    def make(self, project: Project, wheel: Path, manifest: object, stop_seconds: float) -> Release:
+        number = 1 if (current := self.current()) is None else current.number + 1
+        path = self.path(number)
+        shutil.rmtree(path, ignore_errors=True)
+        (path / "dependencies").mkdir(parents=True)
+        call("making the release's environment", sys.executable, "-m", "venv", "--without-pip", path / "env")
+        pip("installing the build", project.root, "--python", path / "env/bin/python", "install", wheel)
+        if not (path / "env/bin/agentstream").exists():
+            raise click.ClickException("the build does not bring agentstream-sdk. Add it to the project's dependencies")
+        write_manifest(path / "manifest.json", manifest)
+        for dependency in project.dependencies:
+            shutil.copyfile(dependency.manifest, path / "dependencies" / f"{dependency.name}.json")
+        urls = {dependency.name: dependency.url for dependency in project.dependencies}
+        built = time.strftime("%Y-%m-%d %H:%M:%S %Z")
+        release = Release(number, project.app, project.host, project.port, urls, stop_seconds, built)
+        (path / "release.json").write_text(json.dumps({"format": FORMAT, **asdict(release)}, indent=2) + "\n")
+        return release
+
+    def command(self, release: Release) -> list[str | Path]:
+        path = self.path(release.number)
+        # -P: nothing is imported from the project's folder, which is the server's working directory.
+        return [path / "env/bin/python", "-P", "-m", "agentstream", "serve", "--release", path]
+
+    def promote(self, release: Release) -> None:
+        """Makes it the current one, and deletes the others."""
+        pending = self.folder / "current.new"
+        pending.write_text(f"{release.number}\n")
+        pending.replace(self.folder / "current")
+        for path in (self.folder / "releases").iterdir():
+            if path != self.path(release.number):
+                shutil.rmtree(path, ignore_errors=True)
+
+
+def read_release(path: Path) -> Release:
+    try:
+        fields = json.loads((path / "release.json").read_bytes())
+        if (version := fields.pop("format")) > FORMAT:
+            raise click.ClickException(
+                f"{path} has format {version}, and this agentstream reads up to {FORMAT}. Upgrade it"
+            )
+        return Release(**fields)
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise click.ClickException(f"the release in {path} is damaged: {error}") from None
+
+
+def released_app(path: Path) -> tuple[App, Release]:
+    """Run inside the release's own environment."""
+    release = read_release(path)
+    dependencies = tuple(
+        Dependency(name, path / "dependencies" / f"{name}.json", url, None)
+        for name, url in release.dependencies.items()
+    )
+    project = Project(path, release.app, release.host, release.port, dependencies, ())
+    app = route(load_app(release.app, path), project)
+    app._default_store = path.parents[1] / "store.db"
+    return app, release
