@@ -102,4 +102,4 @@ def _failed(where: str, error: Exception) -> click.ClickException:
         f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames and not isinstance(error, SyntaxError) else ""
     )
     cause = error.message if isinstance(error, AgentStreamError) else f"{type(error).__name__}: {error}"
-    return click.ClickException(f"cannot load {where}: {cause}{place}")
+    return click.ClickException(f"cannot load {where}: {' '.join(cause.split())}{place}")

@@ -129,7 +129,10 @@ class _NamedStream(Deferred):
         return source
 
     def _stop(self, error: AgentStreamError | None, abandon: bool) -> None:
-        discard(self._reserved.release())
+        for stream in dict.fromkeys(self._reserved.release()):
+            source = move(stream, "a call that was closed")
+            source.close(error)
+            self._clean_after(source)
         super()._stop(error, abandon)
 
 

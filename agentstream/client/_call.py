@@ -28,6 +28,7 @@ from agentstream.transport import (
     read_value,
     send_all,
     to_failure,
+    too_many_streams,
 )
 
 log = logging.getLogger("agentstream")
@@ -200,6 +201,8 @@ class Call(Exchange, CallListener):
         try:
             if plan.taken or len(plan.payload) > core.peer_max_value:
                 check_room(outcome, f"the arguments of {self.label}", len(plan.payload), len(plan.taken))
+            if isinstance(self._root, _LazyStream) and core.reader.open >= self.limits.max_streams:
+                raise too_many_streams(outcome, self.label)
         except InvalidValue as error:
             self._fail(CommandError(error.message, error.code))  # As the server would refuse it.
             return
@@ -245,6 +248,9 @@ class Call(Exchange, CallListener):
         self.abort(InvocationFailed(f"the call to {self.label} was cancelled", ErrorCode.CANCELLED))
 
     def _time_out(self) -> None:
+        if self._origin is not None and self._origin.expires == self._expires:
+            # Its caller goes first. Else that would be cleaning up after this call's error when its own cancel came.
+            self._origin.time_out()
         self.abort(InvocationFailed(f"the call to {self.label} passed its deadline", ErrorCode.TIMEOUT))
 
     def _fail(self, error: AgentStreamError) -> None:
@@ -329,5 +335,4 @@ class _LazyStream(Inbound):
         untaken = self.call._untaken
         super()._stop(error, abandon)
         for source, _ in untaken:
-            self._begin_cleaning()
-            source.when_clean(self._end_cleaning)
+            self._clean_after(source)

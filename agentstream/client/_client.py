@@ -71,7 +71,7 @@ class Client:
 
     def with_timeout(self, seconds: float | None) -> Client:
         """A view whose calls fail with `TIMEOUT` after this long, their streams included."""
-        if seconds is not None and not 0 <= seconds < 1e12:
+        if seconds is not None and not (isinstance(seconds, int | float) and 0 <= seconds < 1e12):
             raise ValueError(f"a timeout is a number of seconds from 0 on, or None for no limit, not {seconds!r}")
         return self._view(self._options._replace(timeout=seconds))
 

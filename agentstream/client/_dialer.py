@@ -217,7 +217,7 @@ def url_dialer(
     headers: Mapping[str, str] | None = None,
     ssl: _ssl.SSLContext | None = None,
 ) -> Dialer:
-    scheme, separator, rest = url.strip().partition("://")
+    scheme, separator, rest = url.removeprefix("\ufeff").strip().partition("://")
     scheme = {"http": "ws", "https": "wss"}.get(scheme.lower(), scheme.lower())
     try:
         uri = parse_uri(scheme + separator + rest)

@@ -21,5 +21,8 @@ class Origin:
     children: dict[Child, None]
     """The calls that fail if it does."""
 
+    def time_out(self) -> None:
+        """Its deadline has passed."""
+
 
 ORIGIN: ContextVar[Origin | None] = ContextVar("agentstream.origin", default=None)

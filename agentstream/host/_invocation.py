@@ -97,7 +97,7 @@ class Invocation(Exchange, Origin):
         self.turns = (*made_from[1 - MOST_TURNS :], self.call_id)
         if timeout is not None:
             self.expires = monotonic() + timeout
-            self._timer = self.host.loop.later(max(0.0, timeout), self._time_out)
+            self._timer = self.host.loop.later(max(0.0, timeout), self.time_out)
         if self.method.concurrent:
             self.begin()
         else:
@@ -216,7 +216,7 @@ class Invocation(Exchange, Origin):
         self._commits -= 1
         self._advance()
 
-    def _time_out(self) -> None:
+    def time_out(self) -> None:
         self.fail(InvocationFailed(f"the call to {self.label} passed its deadline", ErrorCode.TIMEOUT))
 
     def _advance(self) -> None:

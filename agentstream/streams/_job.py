@@ -58,6 +58,7 @@ class Job:
         finally:
             self._running = False
             self._loop.tasks.discard(self._task)
+            self._loop.failing.discard(self._task)
             self._task = None
             self._finish()
 

@@ -46,7 +46,7 @@ class Loop(ABC):
         self.tasks: set[object] = set()
         """Every task of ours that has not finished. asyncio itself holds tasks only weakly."""
         self.failing: set[object] = set()
-        """Tasks that a pull is about to raise in. A cancel on top of that would break into their clean-up."""
+        """Tasks that a pull is raising in. A cancel on top of that would break into their clean-up."""
 
     @abstractmethod
     def soon_threadsafe(self, callback: Callable[[], object]) -> None:

@@ -58,9 +58,8 @@ class Pipe(Source, Sink):
         return False
 
     def _stop(self, error: AgentStreamError | None, abandon: bool) -> None:
-        self._begin_cleaning()
         self.upstream.close(error, abandon=abandon)
-        self.upstream.when_clean(self._end_cleaning)
+        self._clean_after(self.upstream)
 
     def _cut(self, error: AgentStreamError | None) -> None:
         """Ends this stream before its upstream has ended."""
@@ -76,6 +75,10 @@ class _Calling(Pipe):
         self._context = copy_context()
         self._job: Job | None = None
         self._failure: AgentStreamError | None = None
+
+    def feeds(self, calls: tuple[str, ...]) -> None:
+        self._context.run(FEEDS.set, self._context.get(FEEDS, ()) + calls)
+        super().feeds(calls)
 
     def _cut(self, error: AgentStreamError | None) -> None:
         self._failure = error
@@ -168,12 +171,6 @@ class Deferred(_Calling):
         super().__init__(Source())
         self._start: Callable[[], Awaitable[Source]] | None = start
 
-    def feeds(self, calls: tuple[str, ...]) -> None:
-        if self._start is None:
-            super().feeds(calls)
-        else:
-            self._context.run(FEEDS.set, self._context.get(FEEDS, ()) + calls)
-
     def _produce(self) -> bool:
         if self._start is None:
             return super()._produce()
@@ -183,6 +180,7 @@ class Deferred(_Calling):
 
     def _adopt(self, upstream: Source) -> None:
         self._connect(upstream)
+        upstream.feeds(self._context.get(FEEDS, ()))
         if self.closed:
             Pipe._stop(self, None, False)
 
@@ -314,9 +312,8 @@ class Merge(Source):
     def _stop(self, error: AgentStreamError | None, abandon: bool) -> None:
         legs, self.legs, self.idle = self.legs, {}, OrderedDict()
         for leg in legs:
-            self._begin_cleaning()
             leg.upstream.close(error, abandon=abandon)
-            leg.upstream.when_clean(self._end_cleaning)
+            self._clean_after(leg.upstream)
 
 
 class _Leg(Sink):

@@ -156,6 +156,11 @@ class Source:
     def _begin_cleaning(self) -> None:
         self._cleaning += 1
 
+    def _clean_after(self, other: "Source") -> None:
+        """Counts another source's clean-up as part of its own."""
+        self._begin_cleaning()
+        other.when_clean(self._end_cleaning)
+
     def _end_cleaning(self) -> None:
         self._cleaning -= 1
         if not self._cleaning and self._after_cleaning is not None:

@@ -15,7 +15,7 @@ from agentstream.streams._endings import END, End, Outcome, outcome_of
 from agentstream.streams._loop import SLICE, Loop, Waiter, current_loop, running_loop
 from agentstream.streams._pipes import Deferred, Filter, Finalized, Map, Merge, Skip, Take, Window
 from agentstream.streams._producers import AsyncSource, InThread, PlainSource
-from agentstream.streams._source import NO_SINK, Sink, Source
+from agentstream.streams._source import FEEDS, NO_SINK, Sink, Source
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -27,12 +27,12 @@ _NOTHING: deque[Any] = deque(maxlen=0)
 class _Reader(Sink):
     """The sink behind a handle. It is a separate object so that no task refers to the handle itself."""
 
-    __slots__ = ("loop", "puller", "pulling", "source", "waiter")
+    __slots__ = ("fresh", "loop", "puller", "pulling", "source", "waiter")
 
     def __init__(self, source: Source) -> None:
         self.source = source
         self.loop: Loop | None = running_loop()
-        self.pulling = False
+        self.fresh, self.pulling = True, False
         self.waiter: Waiter | None = None
         self.puller: object = None
         source.attach(self)
@@ -146,6 +146,10 @@ class AgentStream(Discardable, Generic[T_co]):
         source, loop = reader.source, reader.loop
         if loop is None:
             loop = reader.loop = current_loop()
+        if reader.fresh:
+            reader.fresh = False
+            if waiting := FEEDS.get():  # The calls that wait for this reader wait for its source too.
+                source.feeds(waiting)
         until, self._until = self._until, 0.0  # Until this pull is over, another takes the slow path above.
         reader.pulling = True
         try:
@@ -160,7 +164,7 @@ class AgentStream(Discardable, Generic[T_co]):
                 until = 0.0
                 await loop.sleep(0)
         finally:
-            if loop.failing:
+            if loop.failing and not (reader.puller in loop.tasks and _taken_down(source)):
                 loop.failing.discard(reader.puller)
             reader.pulling = False
             reader.waiter = reader.puller = None
@@ -268,6 +272,11 @@ class AgentStream(Discardable, Generic[T_co]):
     def _discard(self) -> None:
         if not self._moved_to and not self._seen_end:
             self._reader.source.close()
+
+
+def _taken_down(source: Source) -> bool:
+    """Whether its call has failed. The error then stands in for a cancel, for the rest of the reading task's life."""
+    return source.closed and not isinstance(source.error, StreamClosed)
 
 
 def check_movable(stream: AgentStream[Any]) -> None:

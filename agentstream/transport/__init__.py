@@ -6,7 +6,7 @@ from agentstream.transport._failures import LOST, from_failure, report, to_failu
 from agentstream.transport._inbound import Inbound, read_value
 from agentstream.transport._link import GOING_AWAY, HIGH_WATER, REFUSED, Link, MemoryLink
 from agentstream.transport._log import Entry, Log, Recorder
-from agentstream.transport._outbound import Outbound, check_room, close_all, send_all
+from agentstream.transport._outbound import Outbound, check_room, close_all, send_all, too_many_streams
 from agentstream.transport._resumable import DurableExchange, Resumable
 from agentstream.transport._sockets import Listener, bind, dial, reason_of
 from agentstream.transport._websocket import GREETING_TIMEOUT, ClientLink, is_loopback, origin_refusal
@@ -71,5 +71,6 @@ __all__ = [
     "report",
     "send_all",
     "to_failure",
+    "too_many_streams",
     "unpack",
 ]

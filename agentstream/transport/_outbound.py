@@ -17,10 +17,13 @@ def check_room(connection: Connection, what: str, size: int, streams: int) -> No
         raise InvalidValue(
             f"{what} takes {size} bytes, past the receiver's limit max_value_bytes = {limit}", ErrorCode.LIMIT_EXCEEDED
         )
-    if streams and len(connection.core.writer.streams) + streams > (limit := connection.limits.max_streams):
-        raise InvalidValue(
-            f"{what} would open more streams than the limit max_streams = {limit}", ErrorCode.LIMIT_EXCEEDED
-        )
+    if streams and len(connection.core.writer.streams) + streams > connection.limits.max_streams:
+        raise too_many_streams(connection, what)
+
+
+def too_many_streams(connection: Connection, what: str) -> InvalidValue:
+    message = f"{what} would open more streams than the limit max_streams = {connection.limits.max_streams}"
+    return InvalidValue(message, ErrorCode.LIMIT_EXCEEDED)
 
 
 def close_all(taken: Sequence[Taken], error: AgentStreamError | None = None) -> None:

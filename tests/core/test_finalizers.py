@@ -23,7 +23,7 @@ from agentstream import (
     context,
     stream,
 )
-from tests.core.support import Probe, background, fails, on_asyncio, on_asyncio_and_trio, over_a_socket, settle
+from tests.core.support import Probe, background, fails, on_asyncio, on_asyncio_and_trio, settle
 from tests.support import Serving, eventually
 
 pytestmark = pytest.mark.anyio
@@ -154,7 +154,7 @@ async def test_finalizers_that_raise_are_logged_and_the_connection_lives(serving
 
 
 @on_asyncio_and_trio
-@over_a_socket
+@pytest.mark.parametrize("serving", ["socket"], indirect=True)
 async def test_finalizers_that_never_return_get_the_grace_period(serving, caplog, anyio_backend, monkeypatch):
     if anyio_backend == "trio":  # One run of the real five seconds is enough.
         monkeypatch.setattr("agentstream.streams._job.GRACE", 0.05)
