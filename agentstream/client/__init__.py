@@ -4,6 +4,7 @@ from agentstream.client._by_name import AgentByName, CallByName, find
 from agentstream.client._call import MOST_TURNS, Options
 from agentstream.client._client import (
     CALLS_PAGE,
+    LATEST_DUE,
     MOST_CALL_ID,
     MOST_METADATA,
     Client,
@@ -20,6 +21,7 @@ from agentstream.client._session import MOST_IDENTITY_BYTES, SessionRef, remote_
 __all__ = [
     "CALLS_PAGE",
     "CONTROL",
+    "LATEST_DUE",
     "MOST_CALL_ID",
     "MOST_IDENTITY_BYTES",
     "MOST_METADATA",

@@ -30,6 +30,7 @@ P = ParamSpec("P")
 MOST_METADATA = 16384
 MOST_CALL_ID = 256
 CALLS_PAGE = 500
+LATEST_DUE = 253_402_214_400_000  # The last day that a datetime can hold, in milliseconds since 1970.
 
 _PLAIN = Options()
 
@@ -177,6 +178,8 @@ def milliseconds_at(when: datetime | timedelta) -> int:
     if not isinstance(when, datetime | timedelta):
         raise InvalidValue(f"a scheduled time is a datetime or a timedelta, not {type(when).__name__}")
     seconds = when.timestamp() if isinstance(when, datetime) else time.time() + when.total_seconds()
+    if seconds * 1000 > LATEST_DUE:
+        raise InvalidValue("a scheduled time must be before the last day of the year 9999")
     return max(0, math.ceil(seconds * 1000))
 
 

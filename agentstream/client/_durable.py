@@ -11,7 +11,7 @@ from typing import Any
 
 from agentstream.client._call import Call, Options, Plan
 from agentstream.client._dialer import ClientConnection, Dialer
-from agentstream.errors import AgentStreamError, CommandError, Disconnected, InvalidValue
+from agentstream.errors import AgentStreamError, CommandError, Disconnected, ErrorCode, InvalidValue
 from agentstream.streams import AgentStream, Timer, current_loop, wake
 from agentstream.transport import (
     DurableExchange,
@@ -38,7 +38,7 @@ class DurableCall(Call, DurableExchange):
         self._reader = secrets.token_hex(12)
         self._known = False  # The server has accepted it.
         self._attached = False  # It has done so on this connection.
-        self._has_result = False
+        self._has_result = self._sent_again = False
         self._store: str | None = None
         self._closing: dict[int, int] = {}  # By ordinal, the positions of closed streams that may not have stopped.
         self._lost_at: float | None = None
@@ -66,7 +66,13 @@ class DurableCall(Call, DurableExchange):
     def abort(self, error: AgentStreamError) -> None:
         if self.over or self.error is not None:
             return
-        if self.connection is not None or not self._store:
+        if (
+            (connection := self.connection) is not None
+            and self._sent_again
+            and connection.core.writer.withdraw(self.id)
+        ):
+            self._resume(connection, takeover=False)  # This start has not left, but the one before it may have run.
+        if connection is not None or not self._store:
             super().abort(error)
             return
         # The server may be running it, and cannot be told now. The caller hears at once, and the server on resume.
@@ -114,8 +120,11 @@ class DurableCall(Call, DurableExchange):
         self._result_known()
 
     def lost(self, error: Disconnected) -> None:
-        self.connection, self._attached = None, False
+        connection, self.connection, self._attached = self.connection, None, False
         self.unbind()
+        if connection is not None and _protocol_error(connection):
+            self._fail(Disconnected(error.message))
+            return
         if self._lost_at is None:
             self._lost_at = monotonic()
             window = self.limits.reconnect_for
@@ -161,7 +170,7 @@ class DurableCall(Call, DurableExchange):
         self._fail(error)
 
     def _dialed(self, outcome: ClientConnection | AgentStreamError) -> None:
-        if isinstance(outcome, Disconnected) and self._store and not self.dialer.closed:
+        if isinstance(outcome, Disconnected) and not self.dialer.closed:
             self.lost(outcome)
         elif isinstance(outcome, AgentStreamError):
             self._fail(outcome)
@@ -181,6 +190,7 @@ class DurableCall(Call, DurableExchange):
         except InvalidValue as error:
             self._fail(error)
             return
+        self._sent_again = self._store is not None
         self.connection, self.id, self._store = connection, core.new_id(), connection.store or "unnamed"
         core.calls[self.id] = self
         if self._known or self.error is not None:
@@ -263,6 +273,10 @@ class DurableCall(Call, DurableExchange):
         for timer in (self._retry, self._give_up):
             if timer is not None:
                 timer.cancel()
+
+
+def _protocol_error(connection: ClientConnection) -> bool:
+    return connection.broken or (connection.parting is not None and connection.parting.code == ErrorCode.BAD_REQUEST)
 
 
 class _LazyDurableStream(Resumable):

@@ -3,11 +3,12 @@
 from contextvars import ContextVar
 from typing import Protocol
 
-from agentstream.errors import AgentStreamError
+from agentstream.errors import AgentStreamError, Disconnected
 
 
 class Child(Protocol):
     def abort(self, error: AgentStreamError, /) -> None: ...
+    def leave(self, error: Disconnected, /) -> None: ...
 
 
 class Origin:

@@ -3,6 +3,7 @@
 from agentstream.client import CALLS_PAGE, CallStatus, Control, find
 from agentstream.errors import AgentStreamError
 from agentstream.host._context import current_call
+from agentstream.host._durable_calls import key_of
 from agentstream.host._invocation import Invocation
 from agentstream.store import CallKey, DeleteSession
 from agentstream.streams import current_loop, wake
@@ -15,8 +16,7 @@ def _call() -> Invocation:
 
 
 def _key(call_id: str) -> CallKey:
-    principal = _call().principal
-    return CallKey("" if principal is None else principal.name, call_id)
+    return key_of(_call().principal, call_id)
 
 
 class ServedControl(Control):
@@ -42,9 +42,10 @@ class ServedControl(Control):
             await turn.granted()
             session.unload()
             await session.unloaded()
+            # A concurrent call may have begun to load the old state meanwhile. A load after this one finds none.
+            session.unload()
             if host.store.in_use or session.definition.state is not None:
                 await host.store.commit(DeleteSession(session.name))
-            session.unload()  # A concurrent call may have loaded the old state meanwhile.
         finally:
             session.turns.leave(turn)
             host.sessions.leave(session)

@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import json
 import logging
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
-from agentstream.client import MOST_CALL_ID, CallStatus
+from agentstream.client import CONTROL, LATEST_DUE, MOST_CALL_ID, CallStatus
 from agentstream.errors import AgentStreamError, CommandError, ErrorCode, InvalidValue, InvocationFailed
+from agentstream.host._attachment import Attachment
 from agentstream.host._connection import SHUTTING_DOWN, ServerConnection
 from agentstream.host._durable_run import DurableRun
 from agentstream.host._principal import Principal, principal_to_plain
 from agentstream.host._scheduler import Scheduler
-from agentstream.host._stored_call import ROOT_REFERENCE, Attachment, StoredCall, finishing, note_finished, now
+from agentstream.host._stored_call import ROOT_REFERENCE, StoredCall, finishing, note_finished, now
 from agentstream.schema import AgentDef, MethodDef
 from agentstream.store import AddCall, CallKey, CallRecord, FinishCall, SetReader
 from agentstream.streams import Job, Waiter, wake
@@ -27,8 +28,6 @@ if TYPE_CHECKING:
     from agentstream.host._host import Host
 
 log = logging.getLogger("agentstream")
-
-_LATEST = 253_402_214_400_000  # The last day that a datetime can hold.
 
 
 class DurableCalls:
@@ -59,13 +58,15 @@ class DurableCalls:
         _check_ids(call_id, reader)
         if request.streams or inputs > MAX_STREAMS_IN_VALUE:
             raise CommandError("a durable call gives the number of its streams in the option inputs, and lists none")
-        if due is not None and (method.has_streams or due > _LATEST):
-            raise CommandError(
-                f"{definition.name}.{method.name} cannot run later: it has a stream, or the time is absurd"
-            )
+        if due is not None and method.has_streams:
+            raise CommandError(f"{definition.name}.{method.name} has a stream in its types, so it cannot run later")
+        if due is not None and due > LATEST_DUE:
+            raise CommandError("a scheduled time must be before the last day of the year 9999")
+        if definition.name == CONTROL:
+            raise CommandError("a call to the built-in agent cannot be durable")
         session = self.host.sessions.name_of(definition, request.identity)
         record = CallRecord(
-            key=_key(principal, call_id),
+            key=key_of(principal, call_id),
             agent=definition.name,
             identity=request.identity,
             session=session,
@@ -104,7 +105,7 @@ class DurableCalls:
         self, call: StoredCall, arguments: dict[str, object], attachment: Attachment, made_from: Sequence[str]
     ) -> None:
         record = call.stored
-        if (known := await self._find(record.key)) is not None:
+        if not attachment.plain and (known := await self._find(record.key)) is not None:
             if known.stored.fingerprint != record.fingerprint:
                 raise CommandError(
                     f"the call id {record.key.id!r} belongs to another call, of {known.stored.session}."
@@ -116,11 +117,11 @@ class DurableCalls:
             else:
                 self._acknowledge(attachment, record)
             return
-        if record.due is None and not self.has_room():
-            limit = self.host.limits.max_calls
+        if record.due is None and len(self.live) >= (limit := self.host.limits.max_calls):
             raise CommandError(f"the server has as many durable calls as max_calls = {limit}", ErrorCode.LIMIT_EXCEEDED)
+        self._unrecorded.pop(record.key, None)
         await self.host.store.commit(AddCall(record))
-        self._scheduler.wake_at(1 << 62)
+        self._scheduler.wake_at(None)
         if record.due is None:
             run = self._prepare(call, arguments)
             call.attach(attachment, record.reader)
@@ -130,10 +131,8 @@ class DurableCalls:
         self._acknowledge(attachment, record)
         if attachment.cancellation is not None:
             await self._finish(record, attachment.cancellation)
-        elif record.due <= now() and self.has_room() and not self._scheduler.behind and not self.host.draining:
+        elif self._scheduler.admits(record.due):
             self._prepare(call, arguments).start(())
-        else:
-            self._scheduler.wake_at(record.due)
 
     def _acknowledge(self, attachment: Attachment, record: CallRecord) -> None:
         if not attachment.gone:
@@ -142,7 +141,7 @@ class DurableCalls:
 
     def resume(self, connection: ServerConnection, request: Resume, principal: Principal | None) -> None:
         _check_ids(request.call, request.reader)
-        key = _key(principal, request.call)
+        key = key_of(principal, request.call)
         attachment = Attachment(connection, request.id, request.answered, request.reading)
 
         async def admit() -> None:
@@ -154,8 +153,17 @@ class DurableCalls:
         self._admit(key, attachment, admit)
 
     async def _take_over(self, call: StoredCall, attachment: Attachment, reader: str) -> None:
-        if attachment.gone and attachment.cancellation is None:
+        if attachment.is_void():
             return
+        if call.stored.finished is None and call.stored.agent not in self.host.served:
+            raise InvocationFailed(
+                f"the call {call.call_id} waits for a server that has the agent {call.stored.agent}",
+                ErrorCode.UNAVAILABLE,
+            )
+        held = call.attachment
+        if held and reader == call.stored.reader and held.connection.opened > attachment.connection.opened:
+            # The request was held up on a connection that its client has given up since.
+            raise CommandError(f"the call {call.call_id} has moved to a newer connection", ErrorCode.CONFLICT)
         if reader != call.stored.reader:
             await self.host.store.commit(SetReader(call.stored.key, reader))
         if attachment.cancellation is not None and call.run is None and call.stored.finished is None:
@@ -193,23 +201,26 @@ class DurableCalls:
     async def listed(self, after: CallKey, limit: int) -> list[CallStatus]:
         if not self.host.store.in_use:
             return []
-        return [_status(record) for record in await self.host.store.calls(*after, limit, self._horizon())]
+        records = await self.host.store.calls(*after, limit, self._horizon())
+        return [_status(self._with_ending(record)) for record in records]
 
     # ---- The server's own life
 
     async def recover(self) -> None:
-        """Goes on with what the last run of the server left unfinished."""
+        """Goes on with what the last run of the server left unfinished. Another app's calls are left as they are."""
         if not self.host.store.in_use:
             return
-        for record in await self.host.store.interrupted():
-            definition = self.host.agents.get(record.agent)
-            repeats = record.due is not None or (definition is not None and definition.kind == "workflow")
-            if record.state == "running" and not repeats:
-                await self._finish(
-                    record, InvocationFailed("the server stopped while the call ran", ErrorCode.UNAVAILABLE)
-                )
+        cut, again = [], []
+        error = InvocationFailed("the server stopped while the call ran", ErrorCode.UNAVAILABLE)
+        for record in await self.host.store.interrupted(self.host.served):
+            if record.state == "queued" or record.due is not None or self.host.served[record.agent].kind == "workflow":
+                again.append(record)
             else:
-                await self._revive(StoredCall(self.host, record))
+                cut.append(finishing(record, error))
+        if cut:
+            await self.host.store.commit(*cut)
+        for record in again:
+            await self._revive(StoredCall(self.host, record))
         await self._scheduler.round()
 
     async def run_due(self, key: CallKey) -> None:
@@ -243,14 +254,19 @@ class DurableCalls:
         self._scheduler.stop()
 
     async def suspend(self) -> None:
-        await self.close()
+        await self._work_done()
         error = InvocationFailed(f"{SHUTTING_DOWN}; the call goes on after its restart", ErrorCode.UNAVAILABLE)
         for call in list(self.live.values())[::-1]:
             if call.run is not None:
                 call.run.suspend(error)
 
     async def close(self) -> None:
-        """Waits for the requests and the store work that are under way."""
+        """Waits for the work that is under way, so that readers hear how their calls ended."""
+        await self._work_done()
+        with contextlib.suppress(InvocationFailed):  # The store has logged why.
+            await self.record_failures()
+
+    async def _work_done(self) -> None:
         while self._jobs:
             self._idle = self.host.loop.waiter()
             await self._idle
@@ -261,6 +277,8 @@ class DurableCalls:
         async def body() -> None:
             try:
                 await work()
+            except InvocationFailed as error:
+                log.error("work on a durable call failed: %s", error.message)
             except Exception:
                 log.exception("work on a durable call failed")
 
@@ -275,13 +293,11 @@ class DurableCalls:
     def is_waiting(self, key: CallKey) -> bool:
         return key not in self.live or self.live[key].run is None
 
-    def has_room(self) -> bool:
-        return len(self.live) < self.host.limits.max_calls
-
     def check(self, call: StoredCall) -> None:
         """Unloads a call that neither runs nor is read."""
         if call.run is None and call.attachment is None and self.live.get(call.stored.key) is call:
             del self.live[call.stored.key]
+            self._scheduler.call_left()
 
     def unrecorded(self, finish: FinishCall) -> None:
         """Keeps an ending that the store could not take, until it can."""
@@ -303,11 +319,14 @@ class DurableCalls:
         if (call := self.live.get(key)) is not None:
             return call
         record = await self.host.store.call(key) if self.host.store.in_use else None
-        if record is not None and key in self._unrecorded:
-            note_finished(record, self._unrecorded[key])
-        if record is None or (record.finished is not None and record.finished < self._horizon()):
+        if record is None or ((finished := self._with_ending(record).finished) and finished < self._horizon()):
             return None
         return StoredCall(self.host, record)
+
+    def _with_ending(self, record: CallRecord) -> CallRecord:
+        if (finish := self._unrecorded.get(record.key)) is not None:
+            note_finished(record, finish)
+        return record
 
     async def _require(self, key: CallKey) -> StoredCall:
         if (call := await self._find(key)) is None:
@@ -321,7 +340,7 @@ class DurableCalls:
         await self.host.store.commit(finish)
         note_finished(record, finish)
 
-    @asynccontextmanager
+    @contextlib.asynccontextmanager
     async def _locked(self, key: CallKey) -> AsyncIterator[None]:
         queue, waiter = self._locks.setdefault(key, deque()), self.host.loop.waiter()
         queue.append(waiter)
@@ -338,7 +357,7 @@ class DurableCalls:
                 wake(queue[0])
 
 
-def _key(principal: Principal | None, call_id: str) -> CallKey:
+def key_of(principal: Principal | None, call_id: str) -> CallKey:
     return CallKey("" if principal is None else principal.name, call_id)
 
 

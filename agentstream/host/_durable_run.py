@@ -3,24 +3,20 @@
 from __future__ import annotations
 
 import json
-import typing
-from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
-from agentstream.errors import AgentStreamError, ErrorCode, InvalidValue, InvocationFailed, SchemaError
+from agentstream.errors import AgentStreamError, Disconnected, InvocationFailed
 from agentstream.host._invocation import Invocation
 from agentstream.host._journal import Journal
 from agentstream.host._principal import principal_from_plain
 from agentstream.host._sessions import Session
+from agentstream.host._steps import Steps
 from agentstream.host._stored_call import StoredCall, finishing, note_finished, now
-from agentstream.limits import Limits
-from agentstream.schema import Codec, JsonValue, MethodDef, codec_for
-from agentstream.store import Change, SaveResult, SaveStep, StartCall
+from agentstream.schema import MethodDef
+from agentstream.store import Change, EndStream, SaveResult, StartCall
 from agentstream.streams import Source
-from agentstream.transport import Output, Recorder, Taken, close_all
-
-MOST_STEPS = 100_000
+from agentstream.transport import Output, Recorder, Taken, close_all, to_failure
 
 
 class DurableRun(Invocation):
@@ -38,9 +34,8 @@ class DurableRun(Invocation):
         """It is being stopped only for a shutdown, and will run after the restart."""
         self._call, self._decoded = call, [arguments]
         self._running = False
-        self._steps: dict[tuple[str, int], bytes] = {}
-        self._occurrences: Counter[str] = Counter()
-        self._step_count = 0
+        self._steps = Steps(self, record.key) if session.definition.kind == "workflow" else None
+        self._last_ending: Callable[[], None] | None = None
         call.run = self
         if record.streaming:
             self.root = call.record([Taken(Source(), method.result_codec(self.limits))])[0].recorder
@@ -54,11 +49,41 @@ class DurableRun(Invocation):
         if (self.patient or not self._running) and self.error is None and not self._final and not self.over:
             self.suspended = True
             if (attachment := self._call.attachment) is not None:
-                self._call.release(for_good=False)
+                self._call.release()
                 attachment.end(error if attachment.plain else None)
+            for child in list(self.children):  # The durable ones go on, for its next run to join.
+                child.leave(Disconnected(error.message))
             self.fail(error)
 
-    def conclude(self, change: Change, then: Callable[[bool], None], *, saves: bool, last: bool) -> None:
+    def end_stream(
+        self, journal: Journal, error: AgentStreamError | None, then: Callable[[AgentStreamError | None], None]
+    ) -> None:
+        """Stores a stream's ending, with the state and the call's own ending if they come with it."""
+        record = self._call.stored
+        if journal.saves_state and self.root is None and len(self.outputs) > 1:
+            # It ends a turn that its siblings held too. Their last items go first, for the state must not pass them.
+            self._last_ending = lambda: self.end_stream(journal, error, then)
+            return
+        if error is None and (journal.saves_state or journal.broken):
+            error = self.error  # The call failed before its last items or its state were stored.
+        if journal.recorder is self.root:
+            self.outcome = error
+            if error is not None and not self._answered:
+                self.fail(error)  # It was closed while it queued, so the method must not run.
+        self._store(
+            EndStream(record.key, journal.ordinal, journal.stable, None if error is None else to_failure(error)),
+            lambda stored: then(error if stored else self.error or error),
+            saves=journal.saves_state and not self._spoiled,
+            last=len(self.outputs) == 1,
+        )
+
+    def output_over(self, stream: Output) -> None:
+        super().output_over(stream)
+        if (ending := self._last_ending) is not None:
+            self._last_ending = None
+            ending()
+
+    def _store(self, change: Change, then: Callable[[bool], None], *, saves: bool, last: bool) -> None:
         """Stores a result or an ending. The `last` of them shares its transaction with the ending of the call."""
         if self.suspended:
             then(False)
@@ -80,11 +105,12 @@ class DurableRun(Invocation):
     async def _prepare(self) -> None:
         record, store = self._call.stored, self.host.store
         self._running = True
-        if record.state == "running":
-            self._steps = await store.steps(record.key)
-        else:
+        if record.state != "running":
             await store.commit(StartCall(record.key))
-            record.state = "running"
+            if record.finished is None:
+                record.state = "running"
+        elif self._steps is not None:
+            await self._steps.load()
 
     def _answer(self, payload: bytes, taken: Sequence[Taken], saves: bool) -> None:
         call = self._call
@@ -100,7 +126,7 @@ class DurableRun(Invocation):
             call.answer()
             call.review()
 
-        self.conclude(SaveResult(call.stored.key, payload, len(taken)), stored, saves=saves, last=not taken)
+        self._store(SaveResult(call.stored.key, payload, len(taken)), stored, saves=saves, last=not taken)
 
     def _conclude(self, stream: Output, error: AgentStreamError | None, saves: bool) -> None:
         assert isinstance(stream, Recorder) and isinstance(stream.log, Journal)
@@ -115,47 +141,17 @@ class DurableRun(Invocation):
         if self.suspended or record.finished is not None:
             call.run_over()
             return
+        self.host.durable.spawn(self._record_ending)
+
+    async def _record_ending(self) -> None:
+        record = self._call.stored
         finish = finishing(record, self.error or self.outcome)
-
-        def done(error: InvocationFailed | None) -> None:
-            note_finished(record, finish)  # A failure is true whether or not the store could take it.
-            if error is not None:
-                self.host.durable.unrecorded(finish)
-            call.run_over()
-
-        self.host.store.write([finish], done)
+        try:
+            await self.host.store.commit(finish)
+        except InvocationFailed:
+            self.host.durable.unrecorded(finish)
+        note_finished(record, finish)  # The ending is true whether or not the store could take it.
+        self._call.run_over()
 
     async def step(self, name: str, run: Callable[[], Awaitable[Any]], function: object) -> Any:
-        if self.session.definition.kind != "workflow":
-            return await super().step(name, run, function)
-        codec = _step_codec(name, function, self.limits)
-        self._step_count += 1
-        if self._step_count > MOST_STEPS:
-            raise InvocationFailed(f"a workflow's call may have at most {MOST_STEPS} steps", ErrorCode.LIMIT_EXCEEDED)
-        key = name, self._occurrences[name]
-        self._occurrences[name] += 1
-        result = self._steps.pop(key, None)
-        try:
-            if result is None:
-                result = codec.encode(await run(), None)
-                await self.host.store.commit(SaveStep(self._call.stored.key, *key, result))
-            return codec.decode(result, None)
-        except InvalidValue as error:
-            if not error.message.startswith(codec.label):
-                raise
-            raise InvocationFailed(f"{error.message}. A step's result must fit its function's return hint") from None
-
-
-def _step_codec(name: str, function: object, limits: Limits) -> Codec:
-    """By the function's return hint. A function with none must give JSON."""
-    if (method := getattr(function, "__remote_method__", None)) is not None:
-        hint = method.result_type
-    else:
-        try:
-            hint = typing.get_type_hints(function, include_extras=True).get("return", JsonValue)
-        except (NameError, TypeError):
-            hint = JsonValue
-    codec = codec_for(hint, f"step {name!r}", limits)
-    if codec.has_streams:
-        raise SchemaError(f"step {name!r}: its result is stored, so it cannot hold a stream")
-    return codec
+        return await (super().step if self._steps is None else self._steps.take)(name, run, function)

@@ -57,7 +57,7 @@ class Host:
         self.guests: dict[Guest, None] = {}
         self.connections: set[ServerConnection] = set()
         self.draining = False
-        self._served = {**self.agents, CONTROL: control_definition(ServedControl)}
+        self.served = {**self.agents, CONTROL: control_definition(ServedControl)}
         self._inside = self.dialer()
         dialers = {
             remote: url_dialer(remote, limits) if isinstance(remote, str) else url_dialer(remote[0], limits, remote[1])
@@ -123,10 +123,10 @@ class Host:
 
     def serve_built_in(self, definition: AgentDef) -> None:
         """Serves an agent that is not in the manifest. Its name starts with `$`."""
-        self._served[definition.name] = definition
+        self.served[definition.name] = definition
 
     def find(self, agent: str, name: str, streaming: bool) -> tuple[AgentDef, MethodDef]:
-        definition = self._served.get(agent) or find(self._served, agent, "agent")
+        definition = self.served.get(agent) or find(self.served, agent, "agent")
         if streaming and definition.kind != "agent":
             raise CommandError(f"only agents stream, and {agent} has @{definition.kind}. Await its methods")
         method = definition.methods.get(name) or find(definition.methods, name, f"method of {agent}")
@@ -167,6 +167,7 @@ class Host:
             for guest in list(self.guests):
                 guest.fail(error)
             await self._calls_over(None)
+        await self.durable.close()
         await self.sessions.close()
         for connection in list(self.connections):
             connection.close(SHUTTING_DOWN, GOING_AWAY)

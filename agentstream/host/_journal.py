@@ -6,7 +6,7 @@ import sys
 from typing import TYPE_CHECKING
 
 from agentstream.errors import AgentStreamError, InvocationFailed
-from agentstream.store import AppendItems, Change, Items
+from agentstream.store import ALL_READ, AppendItems, Change, Items
 from agentstream.transport import Entry, Failure, Log, from_failure, to_failure
 
 if TYPE_CHECKING:
@@ -33,15 +33,22 @@ class Journal(Log):
     def allowance(self) -> int:
         if self.expected():
             return super().allowance()
-        return sys.maxsize if self.call.has_room() else 0
+        return sys.maxsize if self.call.space.has_room() else 0
 
     def unbind(self) -> None:
         super().unbind()
         self._rewind()
 
+    def stop(self, error: AgentStreamError | None, position: int = 0) -> None:
+        self._acknowledged(ALL_READ)  # What its reader left unread must not take room for ever.
+        super().stop(error, position)
+
+    def detached(self, position: int | None) -> None:
+        super().detached(ALL_READ if self.ending and (position or 0) >= self.stable else position)
+
     def record(self, entry: Entry) -> None:
         self._pending.append(entry)
-        self.call.size += _size(entry)
+        self.call.space.used += _size(entry)
         self._write()
 
     def record_ending(self, error: AgentStreamError | None) -> None:
@@ -66,7 +73,8 @@ class Journal(Log):
             self.call.host.store.write(changes, lambda error: self._written(entries, error))
         elif self._last:
             self._writing = True
-            self.call.end_stream(self, self._last.pop(), self._ended)
+            assert self.call.run is not None
+            self.call.run.end_stream(self, self._last.pop(), self._ended)
 
     def _written(self, entries: list[Entry], error: InvocationFailed | None) -> None:
         if error is not None:
@@ -83,7 +91,7 @@ class Journal(Log):
         self._writing = False
         self._write()
         self.pump()
-        self.call.trim()
+        self.call.space.trim()
         if self.recorder is not None:
             self.recorder.wake()
 
@@ -93,10 +101,10 @@ class Journal(Log):
     def _passed(self, entry: Entry) -> None:
         size = entry.size
         self.unsent -= size
-        self.call.sent(size + _ROW_BYTES)
+        self.call.space.sent(size + _ROW_BYTES)
 
     def _acknowledged(self, position: int) -> None:
-        self.call.was_read(self.ordinal, position)
+        self.call.space.was_read(self.ordinal, position)
 
     def _rewind(self) -> None:
         while self.entries:
@@ -118,8 +126,8 @@ class Journal(Log):
         try:
             page = await self.call.host.store.stream(self.call.stored.key, self.ordinal, cursor, _PAGE_BYTES)
         except InvocationFailed as error:
-            if wire is not None:
-                wire.end(to_failure(error))
+            if self.wire is not None:
+                self.wire.end(to_failure(error))
             return
         finally:
             self._fetching = False
@@ -137,6 +145,56 @@ class Journal(Log):
         self.pump()
         if self.recorder is not None:
             self.recorder.wake()
+
+
+class JournalSpace:
+    """Keeps the journals of one call within `max_journal_bytes`, by trimming what has been read."""
+
+    def __init__(self, call: StoredCall) -> None:
+        self.used = 0
+        self._call, self._bound = call, call.limits.max_journal_bytes
+        self._read: dict[int, int] = {}
+        self._trimming = False
+        self._to_send_before_trim = 0
+
+    def has_room(self) -> bool:
+        return self.used < self._bound
+
+    def sent(self, size: int) -> None:
+        self._to_send_before_trim -= size
+
+    def was_read(self, ordinal: int, position: int) -> None:
+        if self._call.run is not None and position > self._read.get(ordinal, 0):
+            self._read[ordinal] = position
+            self.trim()
+
+    def reader_left(self) -> None:
+        self._to_send_before_trim = 0
+        self.trim()
+
+    def trim(self) -> None:
+        call = self._call
+        if self._read and call.run and not (self.has_room() or self._trimming or self._to_send_before_trim > 0):
+            self._trimming = True
+            call.host.durable.spawn(self._trim)
+
+    async def _trim(self) -> None:
+        call, read = self._call, dict(self._read)
+        writing = set(call.logs)  # More of these may follow the trim into the store.
+        try:
+            # Down to half, so that trims are rare, and a reader that must step back a little still can.
+            freed, gone = await call.host.store.trim(call.stored.key, read, self._bound // 2, call.stored.outputs)
+        except InvocationFailed as error:
+            call.fail(error)
+            return
+        finally:
+            self._trimming = False
+        self.used -= freed
+        if self.used > self._bound * 3 // 4:  # All that was read is gone, so there is no use in trying again soon.
+            self._to_send_before_trim = self._bound // 8
+        for ordinal in set(gone) - writing:
+            del self._read[ordinal]
+        call.review()
 
 
 def _size(entry: Entry) -> int:

@@ -7,19 +7,16 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from agentstream.errors import AgentStreamError, CommandError, Disconnected, ErrorCode, InvocationFailed
-from agentstream.host._journal import Journal
-from agentstream.host._wire_call import cancellation
+from agentstream.host._attachment import Attachment
+from agentstream.host._journal import Journal, JournalSpace
 from agentstream.schema import Codec
-from agentstream.store import CallRecord, EndStream, FinishCall
+from agentstream.store import CallRecord, FinishCall
 from agentstream.streams import Timer
 from agentstream.transport import (
-    CallListener,
     DurableExchange,
     Failure,
     Log,
     Output,
-    Producer,
-    Reading,
     Resumable,
     Taken,
     from_failure,
@@ -28,7 +25,6 @@ from agentstream.transport import (
 )
 
 if TYPE_CHECKING:
-    from agentstream.host._connection import ServerConnection
     from agentstream.host._durable_run import DurableRun
     from agentstream.host._host import Host
 
@@ -52,61 +48,6 @@ def note_finished(record: CallRecord, change: FinishCall) -> None:
     record.state, record.error, record.finished, record.arguments = change.state, change.error, change.at, b""
 
 
-class _Early(Producer):
-    """Remembers what a reader did to a stream while its resume was being looked up."""
-
-    replay: Callable[[Log], None] | None = None
-
-    def closed(self, failure: Failure | None, position: int | None) -> None:
-        self.replay = lambda log: log.closed(failure, position)
-
-    def detached(self, position: int | None) -> None:
-        self.replay = lambda log: log.detached(position)
-
-
-class Attachment(CallListener):
-    """One reader's hold on a durable call, on one connection. A `plain` one is an ordinary call to a workflow."""
-
-    def __init__(
-        self, connection: ServerConnection, id: int, answered: bool, reading: Sequence[Reading], plain: bool = False
-    ) -> None:
-        self.connection, self.id, self.has_result, self.reading, self.plain = connection, id, answered, reading, plain
-        self.call: StoredCall | None = None
-        self.gone = False
-        self.cancellation: AgentStreamError | None = None
-        self.early = [_Early() for _ in reading]
-        for each, early in zip(reading, self.early, strict=True):
-            each.stream.producer = early
-        connection.core.calls[id] = self
-
-    def end(self, error: AgentStreamError | None = None) -> None:
-        if not self.gone:
-            self.gone = True
-            del self.connection.core.calls[self.id]
-            if error is not None:
-                self.connection.core.writer.withdraw(self.id)
-                self.connection.core.fail(self.id, to_failure(error))
-            for each in self.reading:
-                each.stream.forget()
-
-    def cancelled(self, failure: Failure | None) -> None:
-        call, self.cancellation = self.call, cancellation(failure)
-        if call is not None:
-            call.fail(self.cancellation)
-        self.detached()
-
-    def detached(self) -> None:
-        self._leave(True)
-
-    def lost(self, error: Disconnected) -> None:
-        self._leave(False)
-
-    def _leave(self, for_good: bool) -> None:
-        if self.call is not None:
-            self.call.release(for_good=for_good)
-        self.end()
-
-
 class StoredCall(DurableExchange):
     call_id: str
 
@@ -117,11 +58,7 @@ class StoredCall(DurableExchange):
         self.label = f"{record.agent}.{record.method}"
         self.run: DurableRun | None = None
         self.attachment: Attachment | None = None
-        self.size = 0
-        """Of its journal, in bytes."""
-        self._read: dict[int, int] = {}
-        self._trimming = False
-        self._to_send_before_trim = 0
+        self.space = JournalSpace(self)
         self._when_stopped: list[Callable[[], None]] = []
         self._timers: list[Timer] = []
 
@@ -146,7 +83,8 @@ class StoredCall(DurableExchange):
         if attachment.cancellation is not None:
             self.fail(attachment.cancellation)
         if attachment.gone:
-            self.alone()
+            attachment.catch_up(self.logs)
+            self.alone(for_good=attachment.for_good)
             return
         self._cancel_timers()
         self.attachment, attachment.call = attachment, self
@@ -156,26 +94,24 @@ class StoredCall(DurableExchange):
             self.reopen(
                 connection, lambda reading: connection.core.accept(attachment.id, record.agent, record.method, reading)
             )
-        for each, early in zip(attachment.reading, attachment.early, strict=True):
-            if (log := self.logs.get(each.ordinal)) is not None and log.wire is each.stream:
-                early.replay(log) if early.replay else log.granted()
+        attachment.catch_up(self.logs)
         self.answer()
         self.review()
 
-    def release(self, *, for_good: bool) -> None:
+    def release(self) -> None:
         """The reader has gone, and the journal reads on."""
         attachment, self.attachment = self.attachment, None
         assert attachment is not None
         attachment.call = None
-        self.unbind()  # First, or withdrawing an unsent result would close its streams.
+        self.unbind()
         if not attachment.plain:
             attachment.connection.core.writer.withdraw(attachment.id)
+        self.alone(for_good=attachment.for_good)
+
+    def alone(self, *, for_good: bool = False) -> None:
+        """Acts on having no reader."""
         if for_good:
             self._fail_inputs("the caller left")
-        self.alone()
-
-    def alone(self) -> None:
-        """Acts on having no reader."""
         self._cancel_timers()
         if (run := self.run) is not None:
             later, limits = self.host.loop.later, self.limits
@@ -189,8 +125,7 @@ class StoredCall(DurableExchange):
                     later(limits.resume_window, lambda: self.fail(InvocationFailed(message, ErrorCode.CANCELLED)))
                 )
         self.review()
-        self._to_send_before_trim = 0
-        self.trim()
+        self.space.reader_left()
         self.host.durable.check(self)
 
     def answer(self) -> None:
@@ -202,7 +137,7 @@ class StoredCall(DurableExchange):
         connection = attachment.connection
         if record.result is None:
             error = self.unrecorded_ending()
-            self.release(for_good=False)
+            self.release()
             attachment.end(error)
         elif attachment.plain:
             connection.core.answer(attachment.id, record.result, ())
@@ -221,6 +156,12 @@ class StoredCall(DurableExchange):
     def fail(self, error: AgentStreamError) -> None:
         if self.run is not None:
             self.run.fail(error)
+
+    def cancel(self, error: AgentStreamError) -> None:
+        """Fails it, even if it only waits for its time."""
+        if self.run is None and self.stored.finished is None:
+            self.host.durable.spawn(lambda: self.host.durable.cancel(self.stored.key))
+        self.fail(error)
 
     def when_stopped(self, callback: Callable[[], None]) -> None:
         if self.run is None:
@@ -267,57 +208,3 @@ class StoredCall(DurableExchange):
     def output_over(self, stream: Output) -> None:
         assert self.run is not None
         self.run.output_over(stream)
-
-    def end_stream(
-        self, journal: Journal, error: AgentStreamError | None, then: Callable[[AgentStreamError | None], None]
-    ) -> None:
-        """Stores a stream's ending, with the state and the call's own ending if they come with it."""
-        run, record = self.run, self.stored
-        assert run is not None
-        if error is None and (journal.saves_state or journal.broken):
-            error = run.error  # The call failed before its last items or its state were stored.
-        if journal.ordinal == 0 and record.streaming:
-            run.outcome = error
-        ending = EndStream(record.key, journal.ordinal, journal.stable, None if error is None else to_failure(error))
-        run.conclude(
-            ending,
-            lambda stored: then(error if stored else run.error or error),
-            saves=journal.saves_state,
-            last=len(self.outputs) == 1,
-        )
-
-    # ---- The journal's bound
-
-    def has_room(self) -> bool:
-        return self.size < self.limits.max_journal_bytes
-
-    def sent(self, size: int) -> None:
-        self._to_send_before_trim -= size
-
-    def was_read(self, ordinal: int, position: int) -> None:
-        if self.run is not None and position > self._read.get(ordinal, 0):
-            self._read[ordinal] = position
-            self.trim()
-
-    def trim(self) -> None:
-        if self._read and not (self.has_room() or self._trimming or self._to_send_before_trim > 0):
-            self._trimming = True
-            self.host.durable.spawn(self._trim)
-
-    async def _trim(self) -> None:
-        bound, read = self.limits.max_journal_bytes, dict(self._read)
-        try:
-            # Down to half, so that trims are rare, and a reader that must step back a little still can.
-            freed, gone = await self.host.store.trim(self.stored.key, read, bound // 2, self.stored.outputs)
-        except InvocationFailed as error:
-            self.fail(error)
-            return
-        finally:
-            self._trimming = False
-        self.size -= freed
-        if self.size > bound * 3 // 4:  # All that was read is gone, so there is no use in trying again soon.
-            self._to_send_before_trim = bound // 8
-        for ordinal in gone:
-            if ordinal not in self.logs:
-                self._read.pop(ordinal, None)
-        self.review()

@@ -2,6 +2,7 @@
 
 from agentstream.store._open import store_at
 from agentstream.store._records import (
+    ALL_READ,
     AddCall,
     AppendHistory,
     AppendItems,
@@ -19,12 +20,14 @@ from agentstream.store._records import (
     SaveStep,
     SetReader,
     StartCall,
+    Step,
     StoredError,
     StreamPage,
 )
 from agentstream.store._store import Store
 
 __all__ = [
+    "ALL_READ",
     "AddCall",
     "AppendHistory",
     "AppendItems",
@@ -42,6 +45,7 @@ __all__ = [
     "SaveStep",
     "SetReader",
     "StartCall",
+    "Step",
     "Store",
     "StoredError",
     "StreamPage",

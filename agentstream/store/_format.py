@@ -33,7 +33,7 @@ MIGRATIONS: tuple[str, ...] = (
     ) WITHOUT ROWID;
     CREATE TABLE steps (
         call INTEGER NOT NULL REFERENCES calls ON DELETE CASCADE, name TEXT NOT NULL, occurrence INTEGER NOT NULL,
-        result BLOB NOT NULL,
+        raised INTEGER NOT NULL, data BLOB NOT NULL,
         UNIQUE (call, name, occurrence)
     );
     """,

@@ -17,12 +17,12 @@ def store_at(url: str | None, default: Path | None = None) -> Store:
     url = url.strip()
     if url.lower() in (MEMORY, f"{_SQLITE}:memory:"):
         return SqliteStore(None)
-    if url.lower().startswith(_SQLITE) and (path := url[len(_SQLITE) :]):
+    if url.lower().startswith(_SQLITE) and (path := url[len(_SQLITE) :]) and "?" not in path:
         return SqliteStore(Path(path).expanduser())
     scheme, separator, _ = url.partition("://")
     shown = url if not separator or scheme.lower() == "sqlite" else f"{scheme}://..."  # The rest may hold a password.
     raise AgentStreamError(
         f"{shown!r} is not a store that this release has. Use sqlite:///relative/path.db, "
-        f"sqlite:////absolute/path.db or {MEMORY}",
+        f"sqlite:////absolute/path.db or {MEMORY}, with no options",
         ErrorCode.BAD_REQUEST,
     )

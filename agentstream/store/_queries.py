@@ -8,7 +8,7 @@ from typing import Any, assert_never
 import cbor2
 
 from agentstream.store import _records as records
-from agentstream.store._records import CallKey, CallRecord, Items, StoredError, StreamPage
+from agentstream.store._records import ALL_READ, CallKey, CallRecord, Items, Step, StoredError, StreamPage
 
 _CALL = "(SELECT number FROM calls WHERE owner = ? AND id = ?)"
 _BRIEF = (
@@ -16,6 +16,7 @@ _BRIEF = (
     "due, deadline, finished, outputs, error"
 )
 _WHOLE = f"{_BRIEF}, arguments, result"
+_AMONG = "agent IN (SELECT value FROM json_each(?))"
 _FORGET_AT_ONCE = 200
 
 
@@ -40,12 +41,13 @@ def apply(db: sqlite3.Connection, change: records.Change) -> None:
             run("UPDATE calls SET result = ?, outputs = ? WHERE owner = ? AND id = ?", (result, outputs, *key))
         case records.FinishCall(key, state, error, at):
             run(
-                "UPDATE calls SET state = ?, error = ?, finished = ?, arguments = x'' WHERE owner = ? AND id = ?",
+                "UPDATE calls SET state = ?, error = ?, finished = ?, arguments = x'' "
+                "WHERE owner = ? AND id = ? AND finished IS NULL",
                 (state, _text(error), at, *key),
             )
             run(f"DELETE FROM steps WHERE call = {_CALL}", key)
-        case records.SaveStep(key, name, occurrence, result):
-            run(f"INSERT OR REPLACE INTO steps VALUES ({_CALL}, ?, ?, ?)", (*key, name, occurrence, result))
+        case records.SaveStep(key, name, occurrence, step):
+            run(f"INSERT OR REPLACE INTO steps VALUES ({_CALL}, ?, ?, ?, ?)", (*key, name, occurrence, *step))
         case records.AppendHistory():
             run("INSERT INTO history (session, data) VALUES (?, ?)", change)
         case records.ClearHistory(session, keep):
@@ -81,15 +83,17 @@ def calls(db: sqlite3.Connection, owner: str, after: str, limit: int, finished_s
     return [_record(row) for row in db.execute(query, (owner, after, finished_since, limit))]
 
 
-def interrupted(db: sqlite3.Connection) -> list[CallRecord]:
-    query = f"SELECT {_WHOLE} FROM calls WHERE state IN ('running', 'queued') ORDER BY state DESC, number"
-    return [_record(row) for row in db.execute(query)]
+def interrupted(db: sqlite3.Connection, agents: Collection[str]) -> list[CallRecord]:
+    query = f"SELECT {_WHOLE} FROM calls WHERE state IN ('running', 'queued') AND {_AMONG} ORDER BY state DESC, number"
+    return [_record(row) for row in db.execute(query, (json.dumps(list(agents)),))]
 
 
-def due(db: sqlite3.Connection, now: int, limit: int) -> tuple[list[CallKey], int | None]:
-    query = "SELECT owner, id FROM calls WHERE state = 'scheduled' AND due <= ? ORDER BY due, number LIMIT ?"
-    keys = [CallKey(*row) for row in db.execute(query, (now, limit))]
-    return keys, db.execute("SELECT min(due) FROM calls WHERE state = 'scheduled' AND due > ?", (now,)).fetchone()[0]
+def due(db: sqlite3.Connection, agents: Collection[str], now: int, limit: int) -> tuple[list[CallKey], int | None]:
+    waiting, args = f"FROM calls WHERE state = 'scheduled' AND {_AMONG}", (json.dumps(list(agents)), now)
+    rows = db.execute(f"SELECT owner, id {waiting} AND due <= ? ORDER BY due, number LIMIT ?", (*args, limit))
+    keys = [CallKey(*row) for row in rows]
+    later = db.execute(f"SELECT due {waiting} AND due > ? ORDER BY due LIMIT 1", args).fetchone()
+    return keys, later and later[0]
 
 
 def stream(db: sqlite3.Connection, key: CallKey, ordinal: int, seq: int, size: int) -> StreamPage:
@@ -113,28 +117,24 @@ def stream(db: sqlite3.Connection, key: CallKey, ordinal: int, seq: int, size: i
 def trim(
     db: sqlite3.Connection, key: CallKey, read: Mapping[int, int], size: int, outputs: int
 ) -> tuple[int, list[int]]:
-    rows = db.execute(
-        f"SELECT rowid, ordinal, next, size FROM items WHERE call = {_CALL} ORDER BY rowid", key
-    ).fetchall()
-    excess, freed = sum(row[3] for row in rows) - size, 0
-    dropped, kept = [], set()
-    for rowid, ordinal, following, used in rows:
-        if freed < excess and following <= read.get(ordinal, 0):
+    (total,) = db.execute(f"SELECT total(size) FROM items WHERE call = {_CALL}", key).fetchone()
+    query = f"SELECT rowid, ordinal, next, size, first_child, children FROM items WHERE call = {_CALL} ORDER BY rowid"
+    freed, dropped, kept = 0, [], set(range(outputs))
+    for rowid, ordinal, following, used, first_child, children in db.execute(query, key):
+        if total - freed > size and following <= read.get(ordinal, 0):
             dropped.append((rowid,))
             freed += used
         else:
-            kept.add(ordinal)
+            kept.update((ordinal,), range(first_child, first_child + children))
+    gone = [ordinal for ordinal, position in read.items() if position == ALL_READ and ordinal not in kept]
     db.executemany("DELETE FROM items WHERE rowid = ?", dropped)
-    db.executemany(
-        f"DELETE FROM endings WHERE call = {_CALL} AND ordinal = ? AND length BETWEEN 1 AND ?",
-        [(*key, ordinal, position) for ordinal, position in read.items() if ordinal >= outputs and ordinal not in kept],
-    )
-    return freed, [ordinal for ordinal in read if ordinal not in kept]
+    db.executemany(f"DELETE FROM endings WHERE call = {_CALL} AND ordinal = ?", [(*key, ordinal) for ordinal in gone])
+    return freed, gone
 
 
-def steps(db: sqlite3.Connection, key: CallKey) -> dict[tuple[str, int], bytes]:
-    rows = db.execute(f"SELECT name, occurrence, result FROM steps WHERE call = {_CALL}", key)
-    return {(name, occurrence): result for name, occurrence, result in rows}
+def steps(db: sqlite3.Connection, key: CallKey) -> dict[tuple[str, int], Step]:
+    rows = db.execute(f"SELECT name, occurrence, raised, data FROM steps WHERE call = {_CALL}", key)
+    return {(name, occurrence): Step(bool(raised), data) for name, occurrence, raised, data in rows}
 
 
 def forget(db: sqlite3.Connection, finished_before: int, spare: Collection[CallKey]) -> bool:

@@ -6,6 +6,8 @@ from typing import Literal, NamedTuple, TypeAlias
 CallState: TypeAlias = Literal["scheduled", "queued", "running", "succeeded", "failed", "cancelled"]
 StoredError: TypeAlias = tuple[int, str, str]
 """An error in its wire form."""
+ALL_READ = 1 << 62
+"""The position in a stream that its reader is done with, ending and all."""
 
 
 class CallKey(NamedTuple):
@@ -58,6 +60,13 @@ class StreamPage(NamedTuple):
     error: StoredError | None
 
 
+class Step(NamedTuple):
+    """How a step of a workflow finished: with an encoded result, or with an exception."""
+
+    raised: bool
+    data: bytes
+
+
 class SaveState(NamedTuple):
     session: str
     data: bytes
@@ -100,6 +109,8 @@ class SaveResult(NamedTuple):
 
 
 class FinishCall(NamedTuple):
+    """The first ending stands. It drops the call's arguments and steps."""
+
     key: CallKey
     state: CallState
     error: StoredError | None
@@ -125,7 +136,7 @@ class SaveStep(NamedTuple):
     key: CallKey
     name: str
     occurrence: int
-    result: bytes
+    step: Step
 
 
 Change: TypeAlias = (

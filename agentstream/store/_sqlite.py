@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from agentstream.errors import InvocationFailed
 from agentstream.store import _format, _queries
-from agentstream.store._records import CallKey, CallRecord, Change, StreamPage
+from agentstream.store._records import CallKey, CallRecord, Change, Step, StreamPage
 from agentstream.store._store import Store, store_error
 from agentstream.streams import Loop, current_loop, wake
 
@@ -73,11 +73,11 @@ class SqliteStore(Store):
     async def calls(self, owner: str, after: str, limit: int, finished_since: int) -> list[CallRecord]:
         return await self._ask(lambda db: _queries.calls(db, owner, after, limit, finished_since))
 
-    async def interrupted(self) -> list[CallRecord]:
-        return await self._ask(_queries.interrupted, detailed=True)
+    async def interrupted(self, agents: Collection[str]) -> list[CallRecord]:
+        return await self._ask(lambda db: _queries.interrupted(db, agents), detailed=True)
 
-    async def due(self, now: int, limit: int) -> tuple[list[CallKey], int | None]:
-        return await self._ask(lambda db: _queries.due(db, now, limit))
+    async def due(self, agents: Collection[str], now: int, limit: int) -> tuple[list[CallKey], int | None]:
+        return await self._ask(lambda db: _queries.due(db, agents, now, limit))
 
     async def stream(self, key: CallKey, ordinal: int, seq: int, size: int) -> StreamPage:
         return await self._ask(lambda db: _queries.stream(db, key, ordinal, seq, size))
@@ -85,7 +85,7 @@ class SqliteStore(Store):
     async def trim(self, key: CallKey, read: Mapping[int, int], size: int, outputs: int) -> tuple[int, list[int]]:
         return await self._ask(lambda db: _queries.trim(db, key, read, size, outputs), writes=True)
 
-    async def steps(self, key: CallKey) -> dict[tuple[str, int], bytes]:
+    async def steps(self, key: CallKey) -> dict[tuple[str, int], Step]:
         return await self._ask(lambda db: _queries.steps(db, key))
 
     async def forget(self, finished_before: int, spare: Collection[CallKey]) -> bool:
@@ -141,18 +141,22 @@ class SqliteStore(Store):
             with db:
                 return [(task.work(db), None) for task in tasks]
         except Exception as raised:
-            if self._db is None:
-                self._disconnect()
-            elif len(tasks) > 1 and getattr(raised, "sqlite_errorcode", 0) & 0xFF != sqlite3.SQLITE_BUSY:
-                return [self._perform([task])[0] for task in tasks]  # One bad write must not fail the others.
             reason = raised.strerror if isinstance(raised, OSError) else raised
             error = store_error(f"cannot use the store {self._path or 'in memory'}: {reason}")
             error.__cause__ = raised
-            return [(None, error)] * len(tasks)
+            locked = getattr(raised, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
+        if self._db is None:
+            self._disconnect()
+        elif len(tasks) > 1:
+            # One bad task must not fail the others. But each write would wait for a lock all over again.
+            return [(None, error) if locked and task.writes else self._perform([task])[0] for task in tasks]
+        return [(None, error)] * len(tasks)
 
     def _connect(self) -> sqlite3.Connection:
         if self._path is not None:
             self._path.parent.mkdir(exist_ok=True)
+            if self._path.is_dir():
+                raise sqlite3.OperationalError("it is a directory. Name a file in it, such as store.db")
             if not self._path.exists():
                 self._path.touch(mode=0o600)  # It holds what agents were told.
             self._take_lock(self._path)

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from agentstream.errors import ErrorCode, InvocationFailed
-from agentstream.store._records import CallKey, CallRecord, Change, StreamPage
+from agentstream.store._records import CallKey, CallRecord, Change, Step, StreamPage
 from agentstream.streams import current_loop, wake
 
 
@@ -65,12 +65,12 @@ class Store(ABC):
         """By id, and without their arguments and results."""
 
     @abstractmethod
-    async def interrupted(self) -> list[CallRecord]:
-        """The calls that are running, and those that are queued and are no triggers, oldest first."""
+    async def interrupted(self, agents: Collection[str]) -> list[CallRecord]:
+        """These agents' calls that are running, then those that are queued and are no triggers, oldest first."""
 
     @abstractmethod
-    async def due(self, now: int, limit: int) -> tuple[list[CallKey], int | None]:
-        """The triggers that are due and have not started, in order, and when the next one after `now` is due."""
+    async def due(self, agents: Collection[str], now: int, limit: int) -> tuple[list[CallKey], int | None]:
+        """These agents' triggers that are due and have not started, in order, and when the next after `now` is."""
 
     @abstractmethod
     async def stream(self, key: CallKey, ordinal: int, seq: int, size: int) -> StreamPage:
@@ -80,12 +80,13 @@ class Store(ABC):
     async def trim(self, key: CallKey, read: Mapping[int, int], size: int, outputs: int) -> tuple[int, list[int]]:
         """Drops the oldest items that were read, until `size` bytes are left.
 
-        `read` has each stream's position, by ordinal. The first `outputs` streams keep their endings. It returns the
-        bytes that it dropped, and those ordinals in `read` that have no items left.
+        `read` has each stream's position, by ordinal. A stream at `ALL_READ` loses its ending too, once it has no items
+        left and no item introduces it; the first `outputs` streams never do. It returns the bytes that it dropped, and
+        the ordinals of the streams that are gone.
         """
 
     @abstractmethod
-    async def steps(self, key: CallKey) -> dict[tuple[str, int], bytes]: ...
+    async def steps(self, key: CallKey) -> dict[tuple[str, int], Step]: ...
 
     @abstractmethod
     async def forget(self, finished_before: int, spare: Collection[CallKey]) -> bool:

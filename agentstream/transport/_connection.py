@@ -30,6 +30,9 @@ class Connection:
         """Set once the connection is lost or closed."""
         self.parting: Failure | None = None
         """The peer's GOODBYE."""
+        self.opened = monotonic()
+        self.broken = False
+        """This side closed it for a fault that a new connection would meet again."""
         self._link = link
         self._busy = 1  # The link itself, and each piece of work that must be over before the connection is.
         self._when_over: list[Callable[[], None]] = []
@@ -157,6 +160,7 @@ class Connection:
         self.end_work()
 
     def _give_up(self, failure: Failure) -> None:
+        self.broken = True
         self._link.send(self.core.last_words(failure))
         self._link.close(PROTOCOL_ERROR)
         self._fail(failure.message)

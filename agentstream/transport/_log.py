@@ -145,12 +145,13 @@ class Log(Producer):
             self.recorder.wake()
 
     def closed(self, failure: Failure | None, position: int | None) -> None:
-        self.wire = None
-        if failure is not LOST and self._connection.error is None:
+        wire, self.wire = self.wire, None
+        # A wire that was never introduced went with a value that was dropped unsent. No reader closed that.
+        if wire is not None and wire.introduced and failure is not LOST and self._connection.error is None:
             self.stop(failure and self._connection.error_of(failure), self.cursor if position is None else position)
 
     def detached(self, position: int | None) -> None:
-        self.wire = None
+        self.unbind()
         self._acknowledged(position or 0)
         self.review()
 

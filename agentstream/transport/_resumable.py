@@ -26,6 +26,7 @@ class Resumable(Inbound):
         self.ordinal = ordinal
         self.position = 0
         self._pulled = False
+        self._unread = 0
 
     def bind(self, connection: Connection, wire: Incoming) -> Resumable:
         if wire.failure is LOST:
@@ -85,6 +86,7 @@ class Resumable(Inbound):
         return self.call.read(self.connection, self.codec, batch.payload, batch.nested, batch.ordinal or 0)
 
     def _discard(self, items: list[Any], abandon: bool) -> None:
+        self._unread = len(items)
         if not abandon:  # Otherwise their streams are let go as their handles are dropped.
             super()._discard(items, abandon)
 
@@ -95,7 +97,7 @@ class Resumable(Inbound):
         if not abandon:
             self.call.close_stream(self.ordinal, self.position, wire, error)
         elif wire is not None:
-            wire.detach()
+            wire.detach(self._unread)
 
 
 class DurableExchange(Exchange):

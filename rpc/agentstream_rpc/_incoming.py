@@ -154,10 +154,14 @@ class Incoming:
                 stream.close()
         self._finish(failure)
 
-    def detach(self) -> None:
-        """Lets go of a durable stream, and does not stop it."""
+    def detach(self, unread: int = 0) -> None:
+        """Lets go of a durable stream, and does not stop it. `unread` items of the last batch were not used."""
         if not self.released:
-            self._send([DETACH, self.id, self._acknowledged(self.position)], None)
+            self._send([DETACH, self.id, self._acknowledged(self.position - unread)], None)
+            partial = self._reader.partials.get(self.id)
+            for nested in [batch.nested for batch in self.batches] + ([partial.nested] if partial else []):
+                for stream in nested:
+                    stream.detach()
             self.forget()
 
     def forget(self) -> None:
