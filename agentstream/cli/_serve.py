@@ -18,6 +18,8 @@ from agentstream.transport import bind
 
 DEFAULT_STORE = Path(".agentstream/store.db")
 _STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
+_YOUNG_OBJECTS = 20_000
+"""Calls that come and go swing the count of objects by thousands, which at Python's default starts collections."""
 
 
 @click.command()
@@ -64,7 +66,6 @@ def serve(
     app._store = store or app._store
     app._debug |= debug
     app._mcp |= mcp
-    gc.freeze()  # What is loaded by now stays for good, so no collection needs to walk it.
     run(_serve(app, host, port))
 
 
@@ -81,6 +82,13 @@ def _reload(target: str | None, host: str, port: int) -> None:
     serve_and_reload([*arguments, "--port", str(port)], sorted(folders))
 
 
+def _calm_the_collector() -> None:
+    """A collection holds up every stream, for as long as it takes to walk what the open calls hold."""
+    gc.freeze()  # What is loaded by now stays for good, so no collection needs to walk it.
+    if 0 < gc.get_threshold()[0] < _YOUNG_OBJECTS:
+        gc.set_threshold(_YOUNG_OBJECTS)
+
+
 async def _serve(app: App, host: str, port: int) -> None:
     loop, stopping = asyncio.get_running_loop(), asyncio.Event()
 
@@ -90,6 +98,7 @@ async def _serve(app: App, host: str, port: int) -> None:
         loop.call_soon_threadsafe(stopping.set)
 
     async with serving(app, host=host, port=port) as server:
+        _calm_the_collector()
         for each in _STOP_SIGNALS:
             signal.signal(each, stop)
         names = dict.fromkeys([*(each.name for each in app._definitions), *(each.cls.__name__ for each in app._routes)])

@@ -1,9 +1,10 @@
-"""Each conversation has a connection and a session of its own. Both processes read one monotonic clock."""
+"""Each conversation has its own connection and session, and three replies. Both processes read one clock."""
 
 import asyncio
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
+from itertools import count
 from statistics import quantiles
 from time import monotonic
 
@@ -18,13 +19,14 @@ REPLIES = 3
 async def workloads(url: str) -> AsyncIterator[Mapping[str, Workload]]:
     async with AsyncExitStack() as stack:
         clients = [await stack.enter_async_context(connect(url)) for _ in range(CONVERSATIONS)]
+        sessions = count()  # New ones for each round, so that all rounds have the same history to read.
 
         async def measure(method: str, seconds: float) -> float:
             delays: list[float] = []
 
             async def converse(number: int) -> None:
                 await asyncio.sleep(seconds * number / CONVERSATIONS)
-                talk = clients[number].for_agent("Talker", number).call(method)
+                talk = clients[number].for_agent("Talker", next(sessions)).call(method)
                 for _ in range(REPLIES):
                     async for token in talk.stream(str(seconds), item=str):
                         delays.append(monotonic() - float(token))
