@@ -58,3 +58,12 @@ class Counter:
     async def add(self, amount: int) -> int:
         self.state += amount
         return self.state
+
+
+@agent
+class Visitor:
+    def __init__(self, number: int) -> None:
+        self._number = number
+
+    async def visit(self) -> int:
+        return self._number

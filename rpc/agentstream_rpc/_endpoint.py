@@ -108,25 +108,7 @@ class Endpoint:
         self._value_pool = self._values_allowed = max(1, bounds.max_buffered_bytes // 4)
         self._values_received = self._values_released = 0
         self._most_unsent = (1 << 16) + 8 * (bounds.max_calls + bounds.max_streams)
-        wrong = self._on_wrong_side
-        self._handlers: tuple[Callable[[Frame], None], ...] = (
-            self._on_hello,
-            wrong if client else self._on_call,
-            self._on_result if client else wrong,
-            self._on_items,
-            self._on_piece,
-            self._on_end,
-            self._on_close,
-            self._on_credit,
-            self._on_want,
-            lambda frame: self.writer.allow(frame[1]),
-            wrong if client else self._on_cancel,
-            lambda frame: None,
-            lambda frame: listener.parted(failure_of(frame[2])),
-            self._on_accepted if client else wrong,
-            wrong if client else self._on_resume,
-            self._on_detach,
-        )
+        self._handlers = _CLIENT_HANDLERS if client else _SERVER_HANDLERS
 
     # ---- Commands
 
@@ -263,7 +245,7 @@ class Endpoint:
                 return
             if not (self.greeted and self._said_hello) and frame[0] not in (wire.HELLO, wire.GOODBYE):
                 raise ProtocolError(f"{wire.name_of(frame)} came before the greeting was over")
-            handlers[frame[0]](frame)
+            handlers[frame[0]](self, frame)
         if self.writer.unsent_frames() > self._most_unsent:
             raise ProtocolError("the peer keeps sending, and does not read the answers")
 
@@ -521,3 +503,29 @@ class Endpoint:
         if id not in self.reader.streams and (partial := self.reader.partials.pop(id, None)) is not None:
             self.release_value(partial.size)
             self._decline(partial.nested)
+
+
+def _handlers(*, client: bool) -> tuple[Callable[[Endpoint, Frame], None], ...]:
+    """By frame type."""
+    wrong = Endpoint._on_wrong_side
+    return (
+        Endpoint._on_hello,
+        wrong if client else Endpoint._on_call,
+        Endpoint._on_result if client else wrong,
+        Endpoint._on_items,
+        Endpoint._on_piece,
+        Endpoint._on_end,
+        Endpoint._on_close,
+        Endpoint._on_credit,
+        Endpoint._on_want,
+        lambda endpoint, frame: endpoint.writer.allow(frame[1]),
+        wrong if client else Endpoint._on_cancel,
+        lambda endpoint, frame: None,
+        lambda endpoint, frame: endpoint._listener.parted(failure_of(frame[2])),
+        Endpoint._on_accepted if client else wrong,
+        wrong if client else Endpoint._on_resume,
+        Endpoint._on_detach,
+    )
+
+
+_CLIENT_HANDLERS, _SERVER_HANDLERS = _handlers(client=True), _handlers(client=False)
