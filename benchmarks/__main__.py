@@ -21,8 +21,8 @@ def measure(row: Row, rounds: int, seconds: float) -> tuple[float, float | None]
     sides = [row.ours] if row.peer is None else [row.ours, row.peer]
     figures: list[list[float]] = [[] for _ in sides]
     with ExitStack() as stack:
-        bench = Bench(stack, seconds)
-        for number in range(rounds):
+        bench = Bench(stack, seconds / max(1, row.weight))
+        for number in range(max(1, round(rounds * row.weight))):
             for index in sorted(range(len(sides)), reverse=number % 2 == 1):
                 figures[index].append(sides[index](bench))
     return median(figures[0]), None if row.peer is None else median(figures[1])

@@ -68,6 +68,8 @@ class Row:
     """The target for ours divided by the peer's, or for our own figure if there is no peer or it is `absolute`."""
     at_most: float | None = None
     absolute: bool = False
+    weight: float = 1
+    """Multiplies the number of rounds. Above 1 it shortens them too: a ratio near 1 needs many to rise above noise."""
 
 
 def workload(server: Sequence[str], client: Sequence[str], name: str) -> Measure:

@@ -11,7 +11,7 @@ def _side(name: str) -> Measure:
 
 
 def _row(name: str, unit: str, ours: str, peer: str, at_least: float | None = None) -> Row:
-    return Row(name, unit, _side(ours), _side(peer), "`client.get`", at_least)
+    return Row(name, unit, _side(ours), _side(peer), "`client.get`", at_least, weight=10)
 
 
 ROWS = [

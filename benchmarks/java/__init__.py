@@ -28,7 +28,15 @@ def _java(name: str) -> Measure:
 
 
 ROWS = [
-    Row("Java: one stream of short strings", "items/s", _java("strings"), ours("strings"), "Python client", 0.9),
+    Row(
+        "Java: one stream of short strings",
+        "items/s",
+        _java("strings"),
+        ours("strings"),
+        "Python client",
+        0.9,
+        weight=5,
+    ),
     Row("Java: ints in, mapped, and out again", "items/s", _java("two-way"), ours("two-way"), "Python client"),
 ]
 

@@ -5,10 +5,10 @@ from contextlib import ExitStack
 import click
 import psutil
 
-from benchmarks.core import SERVER
-from benchmarks.harness import Pair
+from benchmarks.harness import Pair, python
 from benchmarks.scale import CLIENT
 
+SERVER = python("agentstream", "serve", "benchmarks.scale.app", "--port", "0", "--store", "sqlite:///{tmp}/store.db")
 SAMPLES = 10
 FLAT_MIB = 4
 

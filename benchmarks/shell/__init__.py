@@ -56,7 +56,7 @@ def _lines_row(name: str, method: str, *options: str) -> Row:
     def measure(bench: Bench) -> float:
         return LINES / _round_trip(LINES, method, *options)[0]
 
-    return Row(f"`invoke`, a million {name}", "lines/s", measure, grpc("two-way"), "grpc.aio", at_least=5)
+    return Row(f"`invoke`, a million {name}", "lines/s", measure, grpc("two-way"), "grpc.aio", at_least=5, weight=0.4)
 
 
 def _memory(lines: int) -> Measure:
@@ -77,7 +77,13 @@ ROWS = [
     _lines_row("ints in and out", "doubled"),
     _lines_row("ints, as jsonl and with a saved session", "doubled", "--format", "jsonl", "--save-session", "{tmp}/s"),
     Row(
-        "`invoke`, peak memory for a million lines", "MiB", _memory(LINES), _memory(LINES // 10), "100,000", at_most=1.1
+        "`invoke`, peak memory for a million lines",
+        "MiB",
+        _memory(LINES),
+        _memory(LINES // 10),
+        "100,000",
+        at_most=1.1,
+        weight=0,
     ),
     Row(
         "`agentstream --help`",

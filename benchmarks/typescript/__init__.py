@@ -49,6 +49,7 @@ ROWS = [
         _node("capnweb", "latency"),
         "Cap'n Web",
         at_most=1.2,
+        weight=5,
     ),
     Row(
         "the Node client reading a Python server's short strings",
@@ -57,8 +58,9 @@ ROWS = [
         core.ours("strings"),
         "the Python client",
         at_least=0.9,
+        weight=5,
     ),
-    Row("the browser bundle, minified and gzipped", "kB", _bundle_size, at_most=30),
+    Row("the browser bundle, minified and gzipped", "kB", _bundle_size, at_most=30, weight=0),
 ]
 
 if not (shutil.which("node") and shutil.which("npm")):
