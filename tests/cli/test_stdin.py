@@ -54,6 +54,11 @@ def test_records_are_a_line_of_json_each(shell):
     assert ran == (0, '{"x":1,"y":0.0}\n{"x":2,"y":0.5}\n', "")
 
 
+def test_floats_that_json_lacks_are_strings(shell):
+    lines = '{"x":1,"y":"NaN"}\n{"x":2,"y":"-Infinity"}\n{"x":3,"y":-0.0}\n'
+    assert feed(shell, "points", lines.encode()) == (0, lines, "")
+
+
 @pytest.mark.parametrize(
     ("method", "data", "out", "message"),
     [
@@ -66,6 +71,7 @@ def test_records_are_a_line_of_json_each(shell):
         ("lines", b"a\ncaf\xe9\n", "a\n", "line 2: expected str in UTF-8"),
         ("lines", b"a\n\xf0\x9f", "a\n", "line 2: expected str in UTF-8"),
         ("points", b'{"x": "1"}\n', "", "line 1: expected Point: item.x: expected int, got str"),
+        ("points", b'{"x": 1, "z": 1}\n', "", 'line 1: expected Point: unknown field "z"'),
         ("points", b'{\n"x": 1}\n', "", "line 1: expected Point as JSON"),
     ],
 )

@@ -50,7 +50,7 @@ class Follower:
         # A dropped handle would detach its stream, so each stays here until its ending is out.
         self._open: dict[int, _Open] = {}
         self._unread: list[_Open] = []
-        self._numbers = itertools.count()
+        self._numbers = itertools.count(1)  # for an ordinary call, whose streams have no ordinals
         self._changed = False
         self._tasks = asyncio.TaskGroup()
         self._error: AgentStreamError | None = None

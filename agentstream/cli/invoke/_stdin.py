@@ -11,15 +11,14 @@ from contextlib import suppress
 from typing import Any
 
 from agentstream.cli.invoke._pipes import read_block
-from agentstream.cli.invoke._values import read_value, unaliased
+from agentstream.cli.invoke._values import is_plain_json, read_value, unaliased
 from agentstream.errors import ErrorCode, InvalidValue, ProducerFailed
 from agentstream.limits import DEFAULT_LIMITS
-from agentstream.schema import ListType, Node, codec_for, type_text
+from agentstream.schema import Codec, ListType, Node, codec_for, type_text
 from agentstream.streams import AgentStream
 
 MOST_LINE_BYTES = DEFAULT_LIMITS.max_value_bytes - 16
 
-_NUMBERS = {"int", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "float"}
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
 
@@ -31,7 +30,7 @@ class Stdin:
         self.interrupted: Callable[[], bool] = lambda: False
         self.error: ProducerFailed | None = None
         self._item, self._kind = item, unaliased(item).kind
-        self._numbers = codec_for(ListType(item), "stdin", DEFAULT_LIMITS) if self._kind in _NUMBERS else None
+        self._plain = codec_for(ListType(item), "stdin", DEFAULT_LIMITS) if is_plain_json(item) else None
         self._decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder("utf-8-sig")("surrogateescape"), True)
         self._number = 1  # of the line that is being read
         self._begun: list[str] = []
@@ -77,15 +76,22 @@ class Stdin:
         first, self._number = self._number, self._number + len(lines)
         if self._kind == "str" and not _UNDECODED.search("".join(lines)):
             return iter(lines)
-        if self._numbers is not None:
-            # If each of n lines that are not blank has a part in an array of n numbers, each line is one number.
-            filled = list(filter(str.strip, lines))
+        if self._kind != "str" and self._plain is not None:
             with suppress(ValueError, RecursionError, InvalidValue):
-                values: list[Any] = json.loads(f"[{','.join(filled)}]")
-                if len(values) == len(filled):
-                    self._numbers.encode(values, None)
-                    return iter(values)
+                return iter(self._all_at_once(list(filter(str.strip, lines)), self._plain))
         return self._one_by_one(lines, first)
+
+    def _all_at_once(self, lines: list[str], codec: Codec) -> list[Any]:
+        """The quick way for lines that are just what the type wants. It raises for any others."""
+        if self._kind == "int":
+            # If n lines that are not blank make an array of n integers, each line is one of them.
+            values: list[Any] = json.loads(f"[{','.join(lines)}]")
+            if len(values) == len(lines) and set(map(type, values)) == {int}:
+                codec.encode([min(values), max(values)], None)
+                return values
+        values = list(map(json.loads, lines))
+        codec.encode(values, None)
+        return values
 
     def _one_by_one(self, lines: list[str], first: int) -> Iterator[Any]:
         for number, line in enumerate(lines, first):

@@ -8,8 +8,8 @@ from typing import Any
 from agentstream.errors import InvalidValue
 from agentstream.schema import AliasType, DictType, Node, OptionalType, from_json, reachable, to_json, type_text
 
-_OWN_JSON_FORM = {"null", "bool", "str", "json", "int", "i8", "i16", "i32", "u8", "u16", "u32", "literal", "enum"}
-_HOLDERS = {"list", "tuple", "optional", "record", "alias"}
+_PLAIN = {"null", "bool", "str", "json", "float", "int", "i8", "i16", "i32", "u8", "u16", "u32"}
+_PLAIN |= {"literal", "enum", "list", "tuple", "optional", "record", "alias"}
 _QUOTED = 40
 
 
@@ -57,12 +57,23 @@ def read_value(node: Node, text: str, label: str) -> Any:
     raise misfit
 
 
+def is_plain_json(node: Node) -> bool:
+    """Whether the type's values are their own JSON form, so long as their floats are finite."""
+    return all(
+        each.key.kind == "str" if isinstance(each, DictType) else each.kind in _PLAIN for each in reachable(node)
+    )
+
+
 def json_former(node: Node) -> Callable[[list[Any]], list[Any]]:
-    """A function from values that hold no stream to their JSON forms. Many types need no work."""
-    if all(_is_own_form(each) for each in reachable(node)):
-        return lambda values: values
-    return lambda values: [to_json(node, value) for value in values]
+    """A function from values that hold no stream to their JSON forms."""
+    plain, has_floats = is_plain_json(node), any(each.kind == "float" for each in reachable(node))
 
+    def forms(values: list[Any]) -> list[Any]:
+        if plain:
+            with suppress(ValueError):
+                if has_floats:
+                    json.dumps(values, allow_nan=False)
+                return values
+        return [to_json(node, value) for value in values]
 
-def _is_own_form(node: Node) -> bool:
-    return node.key.kind == "str" if isinstance(node, DictType) else node.kind in _OWN_JSON_FORM | _HOLDERS
+    return forms
