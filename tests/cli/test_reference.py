@@ -26,7 +26,7 @@ def blocks(language):
 
 def options_of(name):
     params = main.get_command(CONTEXT, name).params
-    return {each.opts[-1] for each in params if isinstance(each, click.Option) and not each.hidden}
+    return {max(each.opts, key=len) for each in params if isinstance(each, click.Option) and not each.hidden}
 
 
 def test_each_command_has_a_section():

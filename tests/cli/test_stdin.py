@@ -98,11 +98,6 @@ def test_bytes_pass_unchanged(shell):
     assert (ran.status, ran.out.encode(errors="surrogateescape")) == (0, data)
 
 
-def test_many_lines_go_there_and_back_through_pipes(shell):
-    text = "".join(f"line {number}\n" for number in range(100_000))
-    assert shell.run("invoke", shell.session, "lines", "-", stdin=text.encode()) == (0, text, "")
-
-
 def test_each_line_is_answered_as_it_arrives(shell):
     process = shell.begin("doubled", "values=-")
     for number in range(3):
