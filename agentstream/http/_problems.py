@@ -7,7 +7,15 @@ from typing import Final
 
 from starlette.responses import Response
 
-from agentstream.errors import AgentStreamError, CommandError, Disconnected, ErrorCode, InvocationFailed, ProducerFailed
+from agentstream.errors import (
+    AgentStreamError,
+    CommandError,
+    Disconnected,
+    ErrorCode,
+    InvalidValue,
+    InvocationFailed,
+    ProducerFailed,
+)
 from agentstream.streams import relayed, sole_cause
 from agentstream.transport import report
 
@@ -40,6 +48,8 @@ def public(what: str, raised: BaseException, debug: bool) -> AgentStreamError:
         cause = cause._unexpected
     if isinstance(cause, Disconnected):
         return relayed(cause)
+    if isinstance(cause, InvalidValue) and cause.code is ErrorCode.LIMIT_EXCEEDED:
+        return Refusal(413, cause.message, cause.code)  # What the client sent is too much for a call.
     if isinstance(cause, InvocationFailed | ProducerFailed):
         return cause
     return InvocationFailed(report(what, cause, debug))

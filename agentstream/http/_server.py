@@ -6,6 +6,7 @@ heard of it, so no call could finish.
 
 import asyncio
 import socket
+from contextlib import suppress
 from email.utils import formatdate
 from ssl import SSLContext
 from time import monotonic
@@ -20,6 +21,12 @@ from agentstream.transport import GREETING_TIMEOUT, MAX_MESSAGE
 
 _BACKLOG = 2048
 _SILENCE = "agentstream.silence"
+
+
+def _abort(protocol: Any) -> None:
+    # There is no transport before the TLS handshake is over, and asyncio's is unusable once it has been closed twice.
+    with suppress(AttributeError):
+        protocol.transport.abort()
 
 
 class AsgiListener:
@@ -63,15 +70,14 @@ class AsgiListener:
         while connections or self._state.tasks:
             if monotonic() > patience:
                 for connection in list(connections):
-                    connection.transport.abort()
+                    _abort(connection)
                 for task in self._state.tasks:
                     task.cancel()
             await asyncio.sleep(0.001)
 
     def _protocol(self) -> asyncio.Protocol:
         def cut() -> None:
-            if protocol.transport is not None:
-                protocol.transport.abort()
+            _abort(protocol)
 
         # uvicorn would wait for a first request for ever.
         state = {CUT: cut, _SILENCE: self._loop.call_later(GREETING_TIMEOUT, cut)}

@@ -35,6 +35,9 @@ class Witness:
         principal = context().principal
         return principal and principal.name, dict(context().metadata)
 
+    async def takes(self, value: JsonValue) -> None:
+        pass
+
 
 @endpoint("/shop", acl=Acl.ANYONE)
 class Shop(Endpoint):
@@ -69,6 +72,10 @@ class Shop(Endpoint):
     @post("/any")
     async def anything(self, value: JsonValue = "nothing") -> JsonValue:
         return value
+
+    @post("/relay")
+    async def relay(self, value: JsonValue) -> None:
+        await self.client.get(Witness).takes(value)
 
     @get("/request")
     async def about(self) -> tuple[list[tuple[str, str]], str]:
@@ -193,6 +200,7 @@ JSON = "application/json"
         ("any", b"NaN", JSON, 400, "value: the body is not JSON"),
         pytest.param("any", b"9" * 5000, JSON, 400, "value: ", id="digits"),
         pytest.param("any", b"[" * 50_000, JSON, 400, "value: the JSON is nested too deeply", id="depth"),
+        pytest.param("relay", b"[" * 99 + b"]" * 99, JSON, 413, "max_depth", id="too deep for a call"),
         pytest.param("any", b" " * 100_001, JSON, 413, "max_body_bytes = 100000", id="size"),
     ],
 )

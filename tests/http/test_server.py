@@ -1,10 +1,13 @@
 """The app as an ASGI application: under `serve`, under uvicorn, and inside FastAPI."""
 
 import asyncio
+import ssl
+import subprocess
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 import anyio
+import httpx
 import pytest
 from fastapi import FastAPI
 from websockets.asyncio.client import connect as websocket
@@ -12,7 +15,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from agentstream import AgentStreamError, App, Disconnected, ErrorCode, Limits, agent, connect, serve, stream
 from agentstream.http import Acl, Endpoint, endpoint, get, sse
-from tests.http.support import http_client, problem_of, raw, shown, site, under_uvicorn
+from tests.http.support import first_events, http_client, problem_of, raw, shown, site, under_uvicorn
 from tests.support import eventually
 
 pytestmark = pytest.mark.anyio
@@ -125,6 +128,22 @@ async def test_the_websocket_has_no_compression_and_refuses_strangers():
             with pytest.raises(InvalidStatus) as refused:
                 await websocket(http.server.url, **options)
             assert refused.value.response.status_code == status
+
+
+async def test_tls(tmp_path, caplog):
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    command = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*command.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    ours, theirs = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), ssl.create_default_context(cafile=certificate)
+    ours.load_cert_chain(certificate, key)
+    app = App([Clock, Api])
+    async with serve(app, port=0, ssl=ours) as server, connect(server.url, ssl=theirs) as client:
+        assert await client.get(Clock).add(1, 1) == 2
+        async with httpx.AsyncClient(base_url=server.http_url, verify=theirs, trust_env=False) as http:
+            assert (await http.get("/echo/a")).json() == ["a", 3]
+            await first_events(http, "/forever", 1)
+        await eventually(lambda: not app._host.guests)
+    assert not caplog.records
 
 
 async def test_hosts_and_origins():
