@@ -1,7 +1,7 @@
 """`AgentStream`, and the parts that the layers above build streams from."""
 
 from agentstream.streams._channel import StreamWriter
-from agentstream.streams._discard import discard, streams_in
+from agentstream.streams._discard import discard
 from agentstream.streams._endings import (
     END,
     End,
@@ -48,7 +48,6 @@ __all__ = [
     "relayed",
     "release_frames",
     "sole_cause",
-    "streams_in",
     "take_ready",
     "wake",
 ]

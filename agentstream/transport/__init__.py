@@ -2,7 +2,7 @@
 
 from agentstream.transport._connection import Connection
 from agentstream.transport._exchange import Exchange, Input, Output, Taken, misfit, pack, unpack
-from agentstream.transport._failures import LOST, from_failure, report, to_failure
+from agentstream.transport._failures import from_failure, report, to_failure
 from agentstream.transport._inbound import Inbound, read_value
 from agentstream.transport._link import GOING_AWAY, HIGH_WATER, REFUSED, Link, MemoryLink
 from agentstream.transport._log import Entry, Log, Recorder
@@ -17,7 +17,6 @@ from agentstream_rpc import (
     CallListener,
     Failure,
     Incoming,
-    Outgoing,
     Producer,
     Reading,
     Request,
@@ -28,7 +27,6 @@ __all__ = [
     "GOING_AWAY",
     "GREETING_TIMEOUT",
     "HIGH_WATER",
-    "LOST",
     "MAX_MESSAGE",
     "MAX_STREAMS_IN_VALUE",
     "REFUSED",
@@ -48,7 +46,6 @@ __all__ = [
     "Log",
     "MemoryLink",
     "Outbound",
-    "Outgoing",
     "Output",
     "Producer",
     "Reading",

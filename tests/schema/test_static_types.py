@@ -1,13 +1,7 @@
 """mypy and pyright give the decorators and markers the same types, and reject the same wrong uses."""
 
-import json
-import os
-import re
-import subprocess
-import sys
-from pathlib import Path
+from tests.type_checkers import assert_rejects_just_the_wrong_lines, each_checker
 
-ROOT = Path(__file__).parents[2]
 SOURCE = """
 from collections.abc import AsyncIterator
 from typing import assert_type
@@ -51,24 +45,8 @@ async def use(a: A) -> None:
     words: AgentStream[str] = a.generator()  # wrong
     data: JsonValue = b""  # wrong
 """
-WRONG = {number for number, line in enumerate(SOURCE.splitlines(), 1) if line.endswith("# wrong")}
 
 
-def check(tmp_path, *command):
-    file = tmp_path / "uses.py"
-    file.write_text(SOURCE)
-    env = {**os.environ, "PYRIGHT_PYTHON_IGNORE_WARNINGS": "1"}  # or it asks a registry for its latest version
-    return subprocess.run(
-        [sys.executable, "-m", *command, file], cwd=ROOT, env=env, capture_output=True, text=True
-    ).stdout
-
-
-def test_mypy(tmp_path):
-    report = check(tmp_path, "mypy", "--strict")
-    assert set(map(int, re.findall(r"uses\.py:(\d+): error", report))) == WRONG, report
-
-
-def test_pyright(tmp_path):
-    report = json.loads(check(tmp_path, "pyright", "--outputjson", "--pythonpath", sys.executable))
-    errors = [each for each in report["generalDiagnostics"] if each["severity"] == "error"]
-    assert {each["range"]["start"]["line"] + 1 for each in errors} == WRONG, errors
+@each_checker
+def test_right_uses_pass_and_wrong_ones_fail(checker, tmp_path):
+    assert_rejects_just_the_wrong_lines(checker, SOURCE, tmp_path)
