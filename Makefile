@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile --disable-pip-version-check --constraint constraints.txt
 
 # Runs a target of rpc/jvm, or says that it is skipped. CI skips nothing.
 JVM = $(if $(CI)$(and $(shell command -v mvn),$(shell command -v javac)),$(MAKE) -C rpc/jvm,@echo No JDK or Maven. Skipping the JVM target)
