@@ -39,6 +39,9 @@ class Link:
 
     async def serve(self, near_reader, near):
         self.tasks.append(asyncio.current_task())
+        if self.port is None:
+            near.close()
+            return
         far_reader, far = await asyncio.open_connection("127.0.0.1", self.port)
         self.pairs.append((near, far))
         left, near.silent = self.budget(), False

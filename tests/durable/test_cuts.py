@@ -3,9 +3,10 @@ import math
 import random
 from contextlib import AsyncExitStack
 
+import anyio
 import pytest
 
-from agentstream import AgentStream, Disconnected, Limits, connect
+from agentstream import AgentStream, App, Disconnected, InvocationFailed, Limits, connect, serve
 from agentstream.client import _durable
 from tests.durable.agents import ALL, Teller, world
 from tests.durable.support import proxy
@@ -72,3 +73,64 @@ async def test_a_resume_replaces_a_connection_that_the_server_believes_in(servin
             link.cut(tell_server=False)
             assert await items.collect() == list(range(1, 5000))
         await eventually(lambda: world.ran == ["count", "over"])
+
+
+async def test_a_close_with_no_connection_stops_the_work(serving):
+    async with (
+        serving(ALL, limits=Limits(max_journal_bytes=9999)),
+        proxy(serving.url) as link,
+        connect(link.url) as client,
+    ):
+        items = client.durable().get(Teller).count(-1)
+        await items.pull()
+        link.budget = lambda: 0
+        link.cut()
+        await eventually(lambda: link.cuts)
+        await items.close()
+        link.budget = lambda: math.inf
+        await eventually(lambda: world.ran == ["count", "over"])
+
+
+async def test_a_call_is_not_resumed_after_a_protocol_error(serving):
+    async with serving(ALL, limits=Limits(max_journal_bytes=9999)) as direct, proxy(serving.url) as link:
+        async with connect(link.url) as client:
+            items = client.durable("a").get(Teller).count(-1)
+            await items.pull()
+            client._dialer.connection.message_received(b"\xff")
+            with pytest.raises(Disconnected, match="protocol error"):
+                await items.collect()
+        await direct.cancel("a")
+
+
+async def test_a_shutdown_fails_running_calls_and_keeps_queued_ones(serving, store):
+    async def wait(call_id):
+        try:
+            outcomes[call_id] = await client.durable(call_id).get(Teller).wait()
+        except InvocationFailed as error:
+            outcomes[call_id] = error.code
+
+    outcomes, app = {}, App(ALL, store=store, limits=Limits(shutdown_grace=0))
+    stop = anyio.Event()
+
+    async def first_server(task_status):
+        async with serve(app, port=0) as server:
+            task_status.started(server)
+            await stop.wait()
+            link.port = None
+        outcomes["stopped"] = True
+
+    async with (
+        anyio.create_task_group() as tasks,
+        proxy((await tasks.start(first_server)).url) as link,
+        connect(link.url) as client,
+    ):
+        for call_id in ("running", "queued"):
+            tasks.start_soon(wait, call_id)
+        await eventually(lambda: world.ran and len(app._host.durable.live) == 2)
+        stop.set()
+        await eventually(lambda: outcomes == {"running": "UNAVAILABLE", "stopped": True})
+        world.gate.set()
+        async with serve(app, port=0) as second:
+            link.port = second.port
+            await eventually(lambda: outcomes.get("queued") == 7)
+    assert world.ran == ["wait", "wait"]

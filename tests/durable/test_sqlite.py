@@ -86,6 +86,14 @@ async def test_a_full_disk_fails_a_stream_after_what_it_holds(serving, store):
                 got.append(item)
 
         await refused("UNAVAILABLE", read(), "full")
+        for value in range(99):
+            try:
+                await client.get(Ledger, "x" * 9000 + str(value)).add(value)
+            except AgentStreamError as error:
+                assert error.code == "UNAVAILABLE"
+                break
+        else:
+            pytest.fail("state was acknowledged with no room for it")
         first = got.copy()
         got.clear()
         await refused("UNAVAILABLE", read(), "full")

@@ -5,7 +5,7 @@ import anyio
 import attrs
 import pytest
 
-from agentstream import AgentStream, App, Limits, agent, context, stream
+from agentstream import AgentStream, App, Limits, agent, command, context, stream
 from examples.account import Account
 from examples.order import Order
 from tests.durable.agents import ALL, Ledger, Retrier, Teller, world
@@ -145,3 +145,30 @@ async def test_the_examples(serving):
         placed = await order.place("tea", 300)
         assert placed[0] == "receipt-o1-300"
         assert await order.place("tea", 300) == placed
+
+
+@agent
+class Holder:
+    state: int = 0
+
+    @command(hold=True)
+    async def pair(self) -> list[AgentStream[int]]:
+        def add(value):
+            self.state += value
+            return value
+
+        return [AgentStream.of([1, 2]).map(add), AgentStream.of([4]).map(add)]
+
+    async def read(self) -> int:
+        return self.state
+
+
+async def test_a_held_turn_is_saved_with_its_last_stream(serving):
+    async with serving([Holder]) as client:
+        first, second = await client.durable("a").get(Holder).pair()
+        assert sorted(await AgentStream.merge(first, second).collect()) == [1, 2, 4]
+        assert (await client.status("a")).state == "succeeded"
+        first, second = await client.durable().get(Holder).pair()
+        await first.close()
+        assert await second.collect() == [4]
+        assert await client.get(Holder).read() == 7
