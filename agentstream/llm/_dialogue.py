@@ -86,6 +86,7 @@ class Dialogue:
                             yield written
                 response = stream.get()
             self._check_ending(stream, response)
+            self._take("".join(part.tool_call_id + part.tool_name for part in response.tool_calls))
             self.calls = [
                 ToolCall(part.tool_call_id, part.tool_name, read_arguments(part.args)) for part in response.tool_calls
             ]

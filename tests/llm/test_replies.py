@@ -98,8 +98,9 @@ async def test_a_stalled_reader_fails_when_another_call_waits(serving):
         (ScriptedModel.fail(), "the model scripted failed"),
         (ScriptedModel.token_limit(), "token limit"),
         ("\ud83d", "cannot be read"),
+        (call("\ud83d"), "cannot be read"),
     ],
-    ids=["failure", "token limit", "half a surrogate pair"],
+    ids=["failure", "token limit", "half a surrogate pair", "the same in a name"],
 )
 async def test_a_model_that_breaks_off_is_an_error_and_runs_no_tool(serving, ending, told):
     ran = []
