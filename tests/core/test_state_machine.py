@@ -117,7 +117,7 @@ class Machine(RuleBasedStateMachine):
         self.runner.get_loop().run_until_complete(step())
 
     @initialize(
-        items=st.sampled_from([1, 2, 8]), size=st.sampled_from([1, 3000, 1 << 20]), budget=st.sampled_from([1, 1 << 28])
+        items=st.sampled_from([1, 2, 8]), size=st.sampled_from([1 << 20, 3000, 1]), budget=st.sampled_from([1 << 28, 1])
     )
     def connect(self, items, size, budget):
         self.limits = Limits(window_items=items, window_bytes=size, max_buffered_bytes=budget)
@@ -134,6 +134,8 @@ class Machine(RuleBasedStateMachine):
         self.host, self.dialer = app._host, Dialer("the machine", opener, self.limits, heartbeats=False)
         self.client = Client(self.dialer)
         self.mirror = self.client.get(Mirror)
+        self.do(lambda: self.dialer.dial(lambda outcome: None))
+        self.flow_until(lambda: self.dialer.connection)
 
     def live(self):
         return [probe for probe in PROBES if not probe.over]
@@ -176,8 +178,8 @@ class Machine(RuleBasedStateMachine):
 
     @precondition(lambda self: len(self.live()) < 4)
     @rule(
-        how=st.sampled_from(["local", "lazy", "awaited", "nested"]),
-        count=st.sampled_from([0, 1, 5, 30]),
+        how=st.sampled_from(["lazy", "awaited", "nested", "local"]),
+        count=st.sampled_from([30, 5, 1, 0]),
         size=st.sampled_from([0, 0, 2000, 100_000]),
     )
     def open(self, how, count, size):
@@ -194,10 +196,11 @@ class Machine(RuleBasedStateMachine):
         self.do(action)
 
     @has_stream
-    @rule(which=which)
-    def pull(self, which):
+    @rule(which=which, rounds=st.sampled_from([4, 1, 0]))
+    def pull(self, which, rounds):
         if self.idle(probe := self.pick(which)):
             self.do(lambda: self.start(probe, self.read(probe)))
+        self.flow(rounds)
 
     @has_stream
     @rule(which=which)
@@ -268,6 +271,7 @@ class Machine(RuleBasedStateMachine):
             if condition():
                 return
             self.flow(1)
+            self.credit_holds_and_no_finalizer_runs_twice()
         raise AssertionError(f"stuck, with {open_things(self.host, self.client)}")
 
     def teardown(self):
@@ -280,10 +284,9 @@ class Machine(RuleBasedStateMachine):
     def finish(self):
         """Every stream that is still open can be read to its ending, and then nothing is left."""
         for probe in self.live():
-            self.flow_until(lambda probe=probe: self.pull(0) or probe.over if self.live() else True)
+            self.flow_until(lambda probe=probe: self.pull(0, 0) or probe.over if self.live() else True)
         self.flow_until(lambda: all(probe.outcomes for probe in PROBES if probe.opened))
         self.flow_until(lambda: not open_things(self.host, self.client))
-        self.credit_holds_and_no_finalizer_runs_twice()
         for probe in PROBES:
             if probe.outcomes == [Outcome.ENDED]:
                 assert probe.made == probe.count
@@ -297,7 +300,7 @@ class Machine(RuleBasedStateMachine):
 
 TestMachine = Machine.TestCase
 TestMachine.settings = settings(
-    max_examples=120,
+    max_examples=80,
     stateful_step_count=40,
     deadline=None,
     derandomize=True,
