@@ -250,12 +250,13 @@ async def test_asyncios_own_scopes_work_across_yield(reading, caplog):
 
 async def test_a_thousand_timed_out_pulls_lose_nothing(reading):
     async def trickle():
-        for number in range(100):
+        while timeouts < 1000:
             for _ in range(10):
                 await anyio.lowlevel.checkpoint()
-            yield number
+            made.append(len(made))
+            yield made[-1]
 
-    got, timeouts = [], 0
+    made, got, timeouts = [], [], 0
     async with reading(lambda: AgentStream.of(trickle())) as items:
         while END not in got[-1:]:
             with anyio.move_on_after(0) as scope:
@@ -263,7 +264,7 @@ async def test_a_thousand_timed_out_pulls_lose_nothing(reading):
             timeouts += scope.cancelled_caught
             if timeouts % 50 == 49:
                 got.append(await items.pull())
-    assert got[: got.index(END)] == list(range(100)) and timeouts >= 100
+    assert got[: got.index(END)] == made and timeouts >= 1000
 
 
 async def test_break_frees_the_session(serving, caplog):
