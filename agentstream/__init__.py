@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from agentstream.app import App, Server, serve
-    from agentstream.client import AgentByName, CallByName, CallStatus, Client, connect
+    from agentstream.client import AgentByName, CallByName, CallInfo, CallStatus, Client, connect
     from agentstream.errors import (
         AgentStreamError,
         CommandError,
@@ -64,6 +64,7 @@ __all__ = [
     "AgentStreamError",
     "App",
     "CallByName",
+    "CallInfo",
     "CallStatus",
     "Client",
     "CommandError",

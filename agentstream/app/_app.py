@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from inspect import iscoroutinefunction
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,9 +12,9 @@ import anyio
 
 from agentstream._extras import require
 from agentstream.app._asgi import run_lifespan
-from agentstream.client import Client, connected
+from agentstream.client import Client, Middleware, checked_middleware, connected
 from agentstream.errors import SchemaError
-from agentstream.host import Auth, Host
+from agentstream.host import Auth, Host, Principal
 from agentstream.http._endpoint import is_endpoint
 from agentstream.limits import DEFAULT_LIMITS, Limits
 from agentstream.llm import Models
@@ -35,6 +36,7 @@ class App:
     has the URL of each agent that another service hosts, by name. `origins` lists the web origins, beyond those on
     loopback, whose pages may connect. With `debug`, callers see the text of unexpected exceptions.
     `model` is the default for effects: a pydantic-ai model, or its name. With `mcp`, methods are tools at `/mcp`.
+    `middleware` goes around each call that the app serves or makes. `is_operator` says who sees all sessions in `top`.
     """
 
     def __init__(
@@ -49,6 +51,8 @@ class App:
         limits: Limits = DEFAULT_LIMITS,
         remotes: Mapping[str, str | tuple[str, str]] | None = None,
         origins: Sequence[str] = (),
+        middleware: Sequence[Middleware] = (),
+        is_operator: Callable[[Principal], bool] | None = None,
         debug: bool = False,
     ) -> None:
         if isinstance(components, type):
@@ -63,6 +67,9 @@ class App:
         self._store, self._auth, self._lifespan, self._limits = store, auth, lifespan, limits
         self._remotes = dict(remotes or {})
         self._origins = frozenset(origin.strip().lower().rstrip("/") for origin in origins)
+        self._middleware, self._is_operator = checked_middleware(middleware), is_operator
+        if is_operator is not None and (not callable(is_operator) or iscoroutinefunction(is_operator)):
+            raise TypeError("is_operator is a plain function from a Principal to a bool")
         self._debug = debug
         self._models = Models(model)
         self._default_store: Path | None = None
@@ -116,6 +123,8 @@ class App:
                 remotes=self._remotes,
                 debug=self._debug,
                 models=self._models,
+                middleware=self._middleware,
+                is_operator=self._is_operator,
             )
             try:
                 gateway = self._open_gateway(host) if self._has_http else None

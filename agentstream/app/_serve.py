@@ -51,7 +51,7 @@ async def _serve(app: App, host: str, port: int, ssl: _ssl.SSLContext | None) ->
         port = bound.getsockname()[1]
         last = await stack.enter_async_context(AsyncExitStack())  # For what must wait until the calls have drained.
         running = await stack.enter_async_context(app._hosted())
-        listener = over_asgi or Listener(app._origins, running.accept)
+        listener = over_asgi or Listener(app._origins, running.accept, running.health.probe)
         await listener.start(bound, ssl)
         last.push_async_callback(_close, listener)
         stack.callback(listener.stop_accepting)

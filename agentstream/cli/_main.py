@@ -14,6 +14,7 @@ COMMANDS = {
     "resume": ("invoke", "Go on printing a call that was left."),
     "cancel": ("invoke", "Stop a call."),
     "calls": ("invoke", "List durable calls and their states."),
+    "top": ("_top", "Show live sessions, turns and streams."),
     "describe": ("_describe", "Print agents and their signatures, or the manifest."),
     "codegen": ("_codegen", "Write typed clients."),
     "new": ("project._new", "Make a project."),

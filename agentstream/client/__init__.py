@@ -1,12 +1,12 @@
 """Calling agents."""
 
+from agentstream.client._activity import Activity, CallActivity, SessionActivity, StreamActivity
 from agentstream.client._by_name import AgentByName, CallByName, find
 from agentstream.client._call import MOST_TURNS, Options
 from agentstream.client._client import (
     CALLS_PAGE,
     LATEST_DUE,
     MOST_CALL_ID,
-    MOST_METADATA,
     Client,
     connect,
     connected,
@@ -15,6 +15,8 @@ from agentstream.client._client import (
 from agentstream.client._control import CONTROL, CallStatus, Control, control_definition
 from agentstream.client._dialer import Dialer, url_dialer
 from agentstream.client._followed import FollowedCall, ordinal_of
+from agentstream.client._metadata import MOST_METADATA, TRACE_KEYS
+from agentstream.client._middleware import CallInfo, Middleware, Watch, checked_middleware
 from agentstream.client._origin import ORIGIN, Origin
 from agentstream.client._session import MOST_IDENTITY_BYTES, SessionRef, remote_method
 
@@ -27,16 +29,25 @@ __all__ = [
     "MOST_METADATA",
     "MOST_TURNS",
     "ORIGIN",
+    "TRACE_KEYS",
+    "Activity",
     "AgentByName",
+    "CallActivity",
     "CallByName",
+    "CallInfo",
     "CallStatus",
     "Client",
     "Control",
     "Dialer",
     "FollowedCall",
+    "Middleware",
     "Options",
     "Origin",
+    "SessionActivity",
     "SessionRef",
+    "StreamActivity",
+    "Watch",
+    "checked_middleware",
     "connect",
     "connected",
     "control_definition",

@@ -9,6 +9,7 @@ from time import monotonic
 from typing import Any, NamedTuple
 
 from agentstream.client._dialer import ClientConnection, Dialer
+from agentstream.client._middleware import Middleware
 from agentstream.client._origin import ORIGIN
 from agentstream.errors import AgentStreamError, CommandError, Disconnected, ErrorCode, InvalidValue, InvocationFailed
 from agentstream.schema import Codec, MethodDef
@@ -45,6 +46,7 @@ class Options(NamedTuple):
     call_id: str | None = None
     principal: object = None
     """On whose behalf an agent calls, in the form that its own app's in-process connection takes."""
+    middleware: tuple[Middleware, ...] = ()
 
 
 class Plan(NamedTuple):

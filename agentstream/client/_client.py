@@ -19,15 +19,16 @@ from agentstream.client._call import Options, Plan
 from agentstream.client._control import CallStatus, control_definition
 from agentstream.client._dialer import Dialer, url_dialer
 from agentstream.client._durable import Attachment
+from agentstream.client._metadata import checked_metadata, is_text
+from agentstream.client._middleware import Middleware, checked_middleware
 from agentstream.client._session import SessionRef, proxy_for, remote_method
-from agentstream.errors import ErrorCode, InvalidValue
+from agentstream.errors import InvalidValue
 from agentstream.limits import DEFAULT_LIMITS, Limits
 from agentstream.schema import AgentDef, Manifest, definition_of
 
 A = TypeVar("A")
 P = ParamSpec("P")
 
-MOST_METADATA = 16384
 MOST_CALL_ID = 256
 CALLS_PAGE = 500
 LATEST_DUE = 253_402_214_400_000  # The last day that a datetime can hold, in milliseconds since 1970.
@@ -62,13 +63,12 @@ class Client:
 
     def with_metadata(self, metadata: Mapping[str, str]) -> Client:
         """A view whose calls carry this too, as `context().metadata`."""
-        merged = {**(self._options.metadata or {}), **metadata}
-        for key, value in merged.items():
-            if not isinstance(key, str) or not isinstance(value, str) or not _is_text(key + value):
-                raise InvalidValue(f"metadata[{key!r}]: keys and values must be valid text")
-        if sum(len(key) + len(value) for key, value in merged.items()) > MOST_METADATA:
-            raise InvalidValue(f"metadata is past the limit of {MOST_METADATA} characters", ErrorCode.LIMIT_EXCEEDED)
+        merged = checked_metadata({**(self._options.metadata or {}), **metadata})
         return self._view(self._options._replace(metadata=merged))
+
+    def with_middleware(self, *middleware: Middleware) -> Client:
+        """A view whose calls run inside these context managers too. The first is the outermost."""
+        return self._view(self._options._replace(middleware=self._options.middleware + checked_middleware(middleware)))
 
     def with_timeout(self, seconds: float | None) -> Client:
         """A view whose calls fail with `TIMEOUT` after this long, their streams included."""
@@ -167,7 +167,9 @@ class Client:
         theirs, ours = session.options, self._options
         session = copy(session)
         session.options = theirs._replace(
-            call_id=ours.call_id or theirs.call_id, metadata={**(theirs.metadata or {}), **(ours.metadata or {})}
+            call_id=ours.call_id or theirs.call_id,
+            metadata={**(theirs.metadata or {}), **(ours.metadata or {})},
+            middleware=ours.middleware or theirs.middleware,
         )
         return await session.run_later(at, method, method.params.bind(args, kwargs))
 
@@ -183,12 +185,8 @@ def milliseconds_at(when: datetime | timedelta) -> int:
     return max(0, math.ceil(seconds * 1000))
 
 
-def _is_text(text: str) -> bool:
-    return text.encode(errors="replace").decode() == text
-
-
 def _id(call_id: str) -> str:
-    if not isinstance(call_id, str) or not 0 < len(call_id) <= MOST_CALL_ID or not _is_text(call_id):
+    if not isinstance(call_id, str) or not 0 < len(call_id) <= MOST_CALL_ID or not is_text(call_id):
         raise InvalidValue(f"a call id is text of 1 to {MOST_CALL_ID} characters")
     return call_id
 

@@ -7,6 +7,7 @@ from typing import Literal
 
 import attrs
 
+from agentstream.client._activity import Activity
 from agentstream.schema import AgentDef, agent, definition_of
 
 CONTROL = "$"
@@ -31,6 +32,9 @@ class CallStatus:
 @agent(concurrent=True)
 class Control:
     async def manifest(self) -> str:
+        raise NotImplementedError
+
+    async def activity(self) -> Activity:
         raise NotImplementedError
 
     async def cancel(self, call_id: str) -> None:

@@ -2,11 +2,13 @@
 
 from agentstream.host._connection import SHUTTING_DOWN
 from agentstream.host._context import Context, context, current_call
+from agentstream.host._health import PROBES
 from agentstream.host._host import Auth, Host
 from agentstream.host._invocation import Invocation
 from agentstream.host._principal import Principal
 
 __all__ = [
+    "PROBES",
     "SHUTTING_DOWN",
     "Auth",
     "Context",

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from agentstream.client import MOST_METADATA, MOST_TURNS
 from agentstream.errors import AgentStreamError, CommandError, Disconnected, ErrorCode, InvocationFailed
 from agentstream.host._principal import Principal, is_expired, principal_from_plain
+from agentstream.host._watched import WatchedWireCall
 from agentstream.host._wire_call import WireCall
 from agentstream.streams import Job
 from agentstream.transport import GREETING_TIMEOUT, REFUSED, Connection, Link, Request, Resume, to_failure
@@ -97,7 +98,7 @@ class ServerConnection(Connection):
             self.decline(request, error)
             return
         timeout = options.get("timeout")
-        WireCall(self, request, session, method, principal).submit(
+        (WatchedWireCall if self.host.middleware else WireCall)(self, request, session, method, principal).submit(
             options.get("turns", ()), None if timeout is None else timeout / 1000
         )
 

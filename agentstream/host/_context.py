@@ -6,7 +6,7 @@ from time import monotonic
 from types import MappingProxyType
 from typing import ParamSpec, TypeVar, cast
 
-from agentstream.client import ORIGIN, Client
+from agentstream.client import ORIGIN, TRACE_KEYS, Client
 from agentstream.errors import AgentStreamError
 from agentstream.host._invocation import Invocation
 from agentstream.host._principal import Principal
@@ -23,8 +23,11 @@ class Context:
 
     @property
     def client(self) -> Client:
-        """Calls other agents, for the same principal and within this call's deadline."""
-        return self._call.host.client_for(self._call.principal)
+        """Calls other agents, for the same principal, within this call's deadline and in its trace."""
+        client, metadata = self._call.host.client_for(self._call.principal), self._call.metadata
+        if "traceparent" in metadata:
+            return client.with_metadata({key: metadata[key] for key in TRACE_KEYS if key in metadata})
+        return client
 
     @property
     def metadata(self) -> Mapping[str, str]:

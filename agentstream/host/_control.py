@@ -1,7 +1,8 @@
 """The built-in agent's methods."""
 
-from agentstream.client import CALLS_PAGE, CallStatus, Control, find
+from agentstream.client import CALLS_PAGE, Activity, CallStatus, Control, find
 from agentstream.errors import AgentStreamError
+from agentstream.host._activity import activity
 from agentstream.host._context import current_call
 from agentstream.host._durable_calls import key_of
 from agentstream.host._invocation import Invocation
@@ -22,6 +23,10 @@ def _key(call_id: str) -> CallKey:
 class ServedControl(Control):
     async def manifest(self) -> str:
         return _call().host.manifest_text
+
+    async def activity(self) -> Activity:
+        call = _call()
+        return activity(call.host, call.principal)
 
     async def cancel(self, call_id: str) -> None:
         await _call().host.durable.cancel(_key(call_id))

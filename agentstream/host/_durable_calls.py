@@ -19,6 +19,7 @@ from agentstream.host._durable_run import DurableRun
 from agentstream.host._principal import Principal, principal_to_plain
 from agentstream.host._scheduler import Scheduler
 from agentstream.host._stored_call import ROOT_REFERENCE, StoredCall, finishing, note_finished, now
+from agentstream.host._watched import WatchedRun
 from agentstream.schema import AgentDef, MethodDef
 from agentstream.store import AddCall, CallKey, CallRecord, FinishCall, SetReader
 from agentstream.streams import Job, Waiter, wake
@@ -246,7 +247,8 @@ class DurableCalls:
     def _prepare(self, call: StoredCall, arguments: dict[str, object]) -> DurableRun:
         record = call.stored
         definition, method = self.host.find(record.agent, record.method, record.streaming)
-        run = DurableRun(call, self.host.sessions.enter(definition, record.identity), method, arguments)
+        kind = WatchedRun if self.host.middleware else DurableRun
+        run = kind(call, self.host.sessions.enter(definition, record.identity), method, arguments)
         self.live[record.key] = call
         return run
 

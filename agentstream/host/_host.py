@@ -8,11 +8,12 @@ from contextvars import copy_context
 from functools import cached_property
 from typing import Any, Protocol
 
-from agentstream.client import CONTROL, Client, Dialer, Options, control_definition, find, url_dialer
+from agentstream.client import CONTROL, Client, Dialer, Middleware, Options, control_definition, find, url_dialer
 from agentstream.errors import CommandError, ErrorCode, InvocationFailed
 from agentstream.host._connection import SHUTTING_DOWN, ServerConnection
 from agentstream.host._control import ServedControl
 from agentstream.host._durable_calls import DurableCalls
+from agentstream.host._health import Health
 from agentstream.host._invocation import Invocation
 from agentstream.host._principal import Principal, is_expired, principal_to_plain
 from agentstream.host._sessions import Sessions
@@ -43,6 +44,8 @@ class Host:
         remotes: Mapping[str, str | tuple[str, str]],
         debug: bool,
         models: object = None,
+        middleware: tuple[Middleware, ...] = (),
+        is_operator: Callable[[Principal], bool] | None = None,
     ) -> None:
         self.loop = current_loop()
         self.context = copy_context()
@@ -51,6 +54,8 @@ class Host:
         self.store, self.limits, self.auth, self.resources, self.debug = store, limits, auth, resources, debug
         self.models = models
         """What effects get their models from."""
+        self.middleware, self.is_operator = middleware, is_operator
+        self.health = Health(self)
         self.sessions = Sessions(limits, store)
         self.durable = DurableCalls(self)
         self.running: dict[Invocation, None] = {}
@@ -64,7 +69,7 @@ class Host:
             for remote in remotes.values()
         }
         self.routes = {agent: dialers[remote] for agent, remote in remotes.items() if agent not in self.agents}
-        self._client = Client(self._inside, self.routes)
+        self._client = Client(self._inside, self.routes, Options(middleware=middleware))
         self._quiet: Waiter | None = None
 
     async def start(self) -> None:
@@ -100,9 +105,9 @@ class Host:
 
     def client_for(self, principal: Principal | None) -> Client:
         """A client inside this process, whose calls are made for that principal."""
-        return (
-            self._client if principal is None else self._client._view(Options(principal=principal_to_plain(principal)))
-        )
+        if principal is None:
+            return self._client
+        return self._client._view(Options(principal=principal_to_plain(principal), middleware=self.middleware))
 
     async def authenticate(self, headers: Mapping[str, str]) -> Principal | None:
         """None if the app has no `auth`. Raises `InvocationFailed` for a caller that may not come in."""

@@ -60,6 +60,8 @@ class Invocation(Exchange, Origin):
         self.host, self.session, self.method = host, session, method
         self.call_id, self.principal, self.metadata = call_id, principal, metadata
         self.limits, self.debug = host.limits, host.debug
+        self.context = host.context
+        """The method runs in a copy of this."""
         self.children = {}
         host.running[self] = None
 
@@ -110,7 +112,7 @@ class Invocation(Exchange, Origin):
         except InvalidValue as error:
             self.fail(CommandError(error.message, error.code))
             return
-        context, session = self.host.context.copy(), self.session
+        context, session = self.context.copy(), self.session
         context.run(ORIGIN.set, self)
         if self.root is not None and self._starts_at_once and (session.instance is not None or session.loads_at_once):
             context.run(self._open_stream)  # Its producer will have a task, so the call needs none.

@@ -168,6 +168,10 @@ class Sessions:
             self._idle.pop(session, None)
             self._all.pop(session.name, None)
 
+    def resting(self) -> list[Session]:
+        """Those that are loaded and have no call, the last used first."""
+        return list(reversed(self._idle))
+
     async def close(self) -> None:
         sessions = list(self._all.values())
         for session in sessions:

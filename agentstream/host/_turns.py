@@ -53,6 +53,9 @@ class Turns:
             if self._timer is None:
                 self._watch()
 
+    def queued_since(self, taker: Taker) -> float | None:
+        return self._queue.get(taker)
+
     def leave(self, taker: Taker) -> None:
         """Gives up the turn, or the place in the queue."""
         if self.holder is taker:

@@ -9,11 +9,12 @@ from starlette.routing import compile_path
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from agentstream.errors import CommandError, ErrorCode, InvocationFailed, SchemaError
-from agentstream.host import SHUTTING_DOWN, Host
+from agentstream.host import PROBES, SHUTTING_DOWN, Host
 from agentstream.http._durable import DurableEvents
 from agentstream.http._endpoint import Acl
 from agentstream.http._guard import check_site
 from agentstream.http._handlers import Handler
+from agentstream.http._probes import answer_probe
 from agentstream.http._problems import Refusal, problem
 from agentstream.http._routes import Route
 from agentstream.http._visit import Visit
@@ -41,6 +42,7 @@ class Gateway:
             # HEAD would run an event stream's handler for nobody.
             methods = ("GET", "HEAD") if route.method == "GET" and not route.sse else (route.method,)
             self._entries.append(_Entry(compile_path(route.path)[0].fullmatch, methods, Handler(route, durable).serve))
+        self._probes = set(PROBES) - {route.path for route in routes if route.method == "GET"}
         self._http: ASGIApp = self._visit
         if origins:
             self._http = CORSMiddleware(
@@ -61,6 +63,10 @@ class Gateway:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "websocket":
             await serve_rpc(self._host, self._origins, scope, receive, send)
+        elif (
+            scope["path"].endswith(PROBES) and scope["method"] in ("GET", "HEAD") and _route_path(scope) in self._probes
+        ):
+            await answer_probe(self._host, _route_path(scope), scope, receive, send)
         else:
             await self._http(scope, receive, send)
 

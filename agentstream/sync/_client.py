@@ -9,6 +9,7 @@ from typing import Any, ParamSpec, Self, TypeVar, overload
 from anyio import to_thread
 
 from agentstream import client as asynchronous
+from agentstream.client import Middleware
 from agentstream.limits import DEFAULT_LIMITS, Limits
 from agentstream.schema import AgentDef, MethodDef, Node, StreamType, definition_of
 from agentstream.sync._stream import Stream, to_async, to_blocking
@@ -52,6 +53,10 @@ class Client:
     def with_metadata(self, metadata: Mapping[str, str]) -> "Client":
         """A view of the same connection whose calls carry this metadata."""
         return Client(self._thread, self._inner.with_metadata(metadata))
+
+    def with_middleware(self, *middleware: Middleware) -> "Client":
+        """A view of the same connection whose calls run inside these context managers too."""
+        return Client(self._thread, self._inner.with_middleware(*middleware))
 
     def with_timeout(self, seconds: float | None) -> "Client":
         """A view of the same connection that limits each call, its streams included."""

@@ -24,6 +24,15 @@ class Taken(NamedTuple):
     codec: Codec
 
 
+class Progress(NamedTuple):
+    """How far a stream has come, and how much more its reader allows."""
+
+    id: int
+    items: int = 0
+    credit_items: int = 0
+    credit_bytes: int = 0
+
+
 def pack(codec: Codec, value: object, to: str) -> tuple[bytes, Sequence[Taken]]:
     """Encodes a value, and moves its streams. If it raises, nothing has moved."""
     if not codec.has_streams:
@@ -77,6 +86,9 @@ class Input(Source):
         """Stops the peer's producer. The reader gets the items that have arrived, and then the error."""
         raise NotImplementedError
 
+    def progress(self) -> Progress:
+        raise NotImplementedError
+
 
 class Exchange:
     """What the client's and the server's view of a call have in common."""
@@ -86,6 +98,8 @@ class Exchange:
     label = "a call"
     """Names the call in errors."""
     limits: Limits
+    on_resume: Callable[[Output], None] | None = None
+    """Hears of an output that has credit, while its `idle_since` still says since when it had none."""
 
     def __init__(self) -> None:
         self.inputs: dict[Input, None] = {}
@@ -149,6 +163,8 @@ class Output(Sink):
     def wake(self) -> None:
         """Resumes the source, if the reader wants more."""
         if not self.ending and self.demand():
+            if self.call.on_resume is not None:
+                self.call.on_resume(self)
             self.idle_since = None
             self.source.resume()
 
@@ -158,6 +174,9 @@ class Output(Sink):
 
     def fail(self, error: AgentStreamError) -> None:
         """Stops the producer, and tells the reader at once."""
+        raise NotImplementedError
+
+    def progress(self) -> Progress:
         raise NotImplementedError
 
     def _reject(self, item: object, error: AgentStreamError) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 from agentstream.errors import AgentStreamError, InvalidValue
 from agentstream.schema import Codec
 from agentstream.transport._connection import Connection
-from agentstream.transport._exchange import Exchange, Input, misfit, unpack
+from agentstream.transport._exchange import Exchange, Input, Progress, misfit, unpack
 from agentstream.transport._failures import to_failure
 from agentstream_rpc import Batch, Incoming
 
@@ -54,6 +54,9 @@ class Inbound(Input):
             self._local_error = error
             self.wire.stop(to_failure(error))
             self._arrived()
+
+    def progress(self) -> Progress:
+        return Progress(0) if (wire := self.wire) is None else Progress(wire.id, *wire.progress())
 
     def _arrived(self) -> None:
         if self.wanted:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from agentstream.errors import AgentStreamError, ErrorCode, InvocationFailed
 from agentstream.streams import current_loop
 from agentstream.transport._connection import Connection
-from agentstream.transport._exchange import Output, Taken, pack
+from agentstream.transport._exchange import Output, Progress, Taken, pack
 from agentstream.transport._failures import LOST, to_failure
 from agentstream_rpc import Failure, Outgoing, Producer
 
@@ -239,6 +239,10 @@ class Recorder(Output):
 
     def ahead(self, window: int) -> int:
         return max(0, min(window, self.log.allowance() - self.made))
+
+    def progress(self) -> Progress:
+        credit = () if (wire := self.log.wire) is None else wire.progress()[1:]
+        return Progress(self.log.ordinal, self.made, *credit)
 
     def put(self, item: Any) -> bool:
         try:

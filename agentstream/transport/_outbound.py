@@ -6,7 +6,7 @@ from typing import Any
 
 from agentstream.errors import AgentStreamError, ErrorCode, InvalidValue
 from agentstream.transport._connection import Connection
-from agentstream.transport._exchange import Exchange, Output, Taken, pack
+from agentstream.transport._exchange import Exchange, Output, Progress, Taken, pack
 from agentstream.transport._failures import to_failure
 from agentstream_rpc import Failure, Outgoing, Producer
 
@@ -52,6 +52,9 @@ class Outbound(Output, Producer):
 
     def ahead(self, window: int) -> int:
         return min(window, self.wire.item_credit())
+
+    def progress(self) -> Progress:
+        return Progress(self.wire.id, *self.wire.progress())
 
     def put(self, item: Any) -> bool:
         if (encode := self._encode) is None:

@@ -10,7 +10,7 @@ from typing import Any
 from agentstream.errors import AgentStreamError, ErrorCode
 from agentstream.streams import AsyncioLoop, Waiter, current_loop, wake
 from agentstream.transport._link import HIGH_WATER, Link
-from agentstream.transport._websocket import ServerLink, WebSocketLink
+from agentstream.transport._websocket import Probe, ServerLink, WebSocketLink
 
 _BACKLOG = 2048
 
@@ -80,8 +80,10 @@ def bind(host: str, port: int) -> socket.socket:
 class Listener:
     """Accepts WebSockets on a bound socket, which it owns."""
 
-    def __init__(self, origins: Collection[str], opened: Callable[[Link, Mapping[str, str]], object]) -> None:
-        self._origins, self._opened = origins, opened
+    def __init__(
+        self, origins: Collection[str], opened: Callable[[Link, Mapping[str, str]], object], probe: Probe
+    ) -> None:
+        self._origins, self._opened, self._probe = origins, opened, probe
         self._links: set[ServerLink] = set()
         self._emptied: Waiter | None = None
 
@@ -108,7 +110,7 @@ class Listener:
             await self._emptied
 
     def _new_link(self) -> ServerLink:
-        return ServerLink(self._origins, self._opened, self._links.add, self._gone)
+        return ServerLink(self._origins, self._opened, self._links.add, self._gone, self._probe)
 
     def _gone(self, link: ServerLink) -> None:
         self._links.discard(link)

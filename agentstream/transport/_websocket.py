@@ -2,6 +2,7 @@
 
 import ipaddress
 from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from http import HTTPStatus
 from typing import Protocol
 from urllib.parse import urlsplit
@@ -24,6 +25,10 @@ _CLOSE_TIMEOUT = 1.0
 # glibc hands freed memory back to the system until it has seen a large block freed. Without this, each window of large
 # items is faulted in afresh, which halves their rate. The block is never touched, so it costs nothing.
 _ = len(bytes(2 << 20))
+
+
+Probe = Callable[[str, Callable[[int, str], None]], bool]
+"""Takes the path of a plain HTTP request. If it returns True, it calls back with a status and a body."""
 
 
 class Socket(Protocol):
@@ -184,7 +189,9 @@ class ServerLink(WebSocketLink):
         opened: Callable[[Link, Mapping[str, str]], object],
         made: Callable[["ServerLink"], None],
         gone: Callable[["ServerLink"], None],
+        probe: Probe,
     ) -> None:
+        self._probe = probe
         self._server = ServerProtocol(subprotocols=[Subprotocol(SUBPROTOCOL)], max_size=MAX_MESSAGE)
         super().__init__(self._server)
         self._origins, self._on_open, self._on_made, self._on_gone = origins, opened, made, gone
@@ -196,6 +203,8 @@ class ServerLink(WebSocketLink):
     def _handshake(self, event: object) -> None:
         assert isinstance(event, Request)
         headers = {name.lower(): value for name, value in event.headers.raw_items()}
+        if "upgrade" not in headers and self._probe(event.path.partition("?")[0], partial(self._reply, event)):
+            return
         if refusal := origin_refusal(headers.get("origin"), self._origins):
             response = self._server.reject(HTTPStatus.FORBIDDEN, refusal)
         else:
@@ -205,6 +214,16 @@ class ServerLink(WebSocketLink):
         if response.status_code == HTTPStatus.SWITCHING_PROTOCOLS:
             self._open()
             self._on_open(self, headers)
+
+    def _reply(self, request: Request, status: int, text: str) -> None:
+        if self._server.eof_sent:
+            return
+        response = self._server.reject(status, text)
+        response.headers["Cache-Control"] = "no-store"
+        if getattr(request, "method", "GET") == "HEAD":  # Older releases of websockets take only GET.
+            response.body = b""
+        self._server.send_response(response)
+        self._write()
 
     def _gone(self, reason: str) -> None:
         self._on_gone(self)

@@ -99,6 +99,11 @@ class Incoming:
         """The number of the first item that `take` has not given."""
         return self.start + self._items_taken + self._in_hand_items
 
+    def progress(self) -> tuple[int, int, int]:
+        """The items that have arrived, and the credit that the sender has left in items and in bytes."""
+        received = self._items_received
+        return self.start + received, self._item_limit - received, max(0, self._byte_limit - self._bytes_received)
+
     def take(self, ahead: int) -> Batch | None:
         """The next batch. The one before is now used up, and `ahead` items from there may be asked for.
 

@@ -98,6 +98,14 @@ class Outgoing:
     def item_credit(self) -> int:
         return self._item_limit - self._items_made - len(self.parts)
 
+    def progress(self) -> tuple[int, int, int]:
+        """The items that it has taken, and the credit that is left in items and in bytes."""
+        return (
+            self._items_made + len(self.parts),
+            max(0, self.item_credit()),
+            max(0, self._byte_limit - self._bytes_made),
+        )
+
     def lacks_bytes(self) -> bool:
         """Whether it holds an item that the reader has not made room for."""
         return self._bytes_made > self._byte_limit
