@@ -47,6 +47,8 @@ class Limits:
     """How long a durable call tries to get its connection back."""
     resume_window: float = 3600.0
     """How long a durable call is kept while nobody reads it, and after its end."""
+    lease: float = 10.0
+    """In a cluster, the time within which a dead server's sessions move. A server must not pause for 60% of it."""
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -58,6 +60,8 @@ class Limits:
                 raise ValueError(f"Limits.{field.name} must be a finite number of seconds, not {value!r}")
         if self.heartbeat == 0:
             raise ValueError("Limits.heartbeat must be more than 0 seconds")
+        if not 0.5 <= self.lease <= 3600:
+            raise ValueError(f"Limits.lease must be from 0.5 to 3600 seconds, not {self.lease!r}")
         if self.max_depth > _DEEPEST:
             raise ValueError(f"Limits.max_depth must be at most {_DEEPEST}, not {self.max_depth}")
 

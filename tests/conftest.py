@@ -26,6 +26,23 @@ def pytest_collection_modifyitems(items):
     items[:] = filter(exists, items)
 
 
+@pytest.fixture(scope="session")
+def postgres():
+    from tests.cluster import programs
+
+    if programs.program("initdb") is None:
+        pytest.skip("PostgreSQL is not installed")
+    with programs.postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def database(postgres):
+    """The URL of an empty PostgreSQL store."""
+    postgres.execute("DROP SCHEMA IF EXISTS agentstream CASCADE")
+    return postgres.url()
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
     report = yield

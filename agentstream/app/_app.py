@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from functools import partial
 from inspect import iscoroutinefunction
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,14 +13,14 @@ import anyio
 
 from agentstream._extras import require
 from agentstream.app._asgi import run_lifespan
-from agentstream.client import Client, Middleware, checked_middleware, connected
-from agentstream.errors import SchemaError
+from agentstream.client import Client, Middleware, checked_middleware, connected, url_dialer
+from agentstream.errors import AgentStreamError, Disconnected, ErrorCode, SchemaError
 from agentstream.host import Auth, Host, Principal
 from agentstream.http._endpoint import is_endpoint
 from agentstream.limits import DEFAULT_LIMITS, Limits
 from agentstream.llm import Models
 from agentstream.schema import AgentDef, definition_of
-from agentstream.store import store_at
+from agentstream.store import SharedStore, store_at
 
 if TYPE_CHECKING:
     from agentstream.http._gateway import Gateway
@@ -37,6 +38,7 @@ class App:
     loopback, whose pages may connect. With `debug`, callers see the text of unexpected exceptions.
     `model` is the default for effects: a pydantic-ai model, or its name. With `mcp`, methods are tools at `/mcp`.
     `middleware` goes around each call that the app serves or makes. `is_operator` says who sees all sessions in `top`.
+    Servers with the same `postgresql://` store are a cluster, and reach this one at the URL `advertise`.
     """
 
     def __init__(
@@ -54,6 +56,7 @@ class App:
         middleware: Sequence[Middleware] = (),
         is_operator: Callable[[Principal], bool] | None = None,
         debug: bool = False,
+        advertise: str | None = None,
     ) -> None:
         if isinstance(components, type):
             raise SchemaError(f"an app takes a list of agents: write [{components.__name__}]")
@@ -72,6 +75,7 @@ class App:
             raise TypeError("is_operator is a plain function from a Principal to a bool")
         self._debug = debug
         self._models = Models(model)
+        self._advertise = advertise
         self._default_store: Path | None = None
         self._host: Host | None = None
         store_at(store)
@@ -103,7 +107,7 @@ class App:
             yield client
 
     @asynccontextmanager
-    async def _hosted(self) -> AsyncIterator[Host]:
+    async def _hosted(self, listens_at: str | None = None) -> AsyncIterator[Host]:
         if self._host is not None:
             yield self._host
             return
@@ -114,7 +118,7 @@ class App:
             resources = await stack.enter_async_context(self._lifespan()) if self._lifespan else None
             store = store_at(self._store, self._default_store)
             await stack.enter_async_context(self._models)
-            host = Host(
+            host = (_member(self._advertise or listens_at) if isinstance(store, SharedStore) else Host)(
                 self._definitions,
                 store=store,
                 limits=self._limits,
@@ -154,6 +158,18 @@ class App:
 
             gateway.add("/mcp", ["POST"], McpServer(host).serve)
         return gateway
+
+
+def _member(url: str | None) -> Callable[..., Host]:
+    from agentstream.host.cluster import ClusterHost
+
+    try:
+        if url is not None:
+            url_dialer(url, DEFAULT_LIMITS)
+    except Disconnected:
+        message = "the address to advertise must be a URL such as ws://10.0.0.5:7878"
+        raise AgentStreamError(message, ErrorCode.BAD_REQUEST) from None
+    return partial(ClusterHost, url)
 
 
 def _routes_of(endpoints: Sequence[Any]) -> list[Route]:

@@ -16,6 +16,7 @@ COMMANDS = {
     "calls": ("invoke", "List durable calls and their states."),
     "top": ("_top", "Show live sessions, turns and streams."),
     "describe": ("_describe", "Print agents and their signatures, or the manifest."),
+    "store": ("_store", "Copy a SQLite store into PostgreSQL."),
     "codegen": ("_codegen", "Write typed clients."),
     "new": ("project._new", "Make a project."),
     "build": ("project._build", "Regenerate a project's clients, and write its wheel and manifest."),

@@ -29,6 +29,7 @@ _YOUNG_OBJECTS = 20_000
 @click.option(
     "--store", metavar="URL", help=f"Where state and durable calls are kept.  [default: the app's, or {DEFAULT_STORE}]"
 )
+@click.option("--advertise", metavar="URL", help="In a cluster: where the other servers reach this one.")
 @click.option("--mcp", is_flag=True, help="Serve the methods as MCP tools too, at /mcp.")
 @click.option("--debug", is_flag=True, help="Send callers the text of unexpected exceptions.")
 @click.option("--reload", is_flag=True, help="For development: start again when a source file changes.")
@@ -38,6 +39,7 @@ def serve(
     host: str | None,
     port: int | None,
     store: str | None,
+    advertise: str | None,
     mcp: bool,
     debug: bool,
     reload: bool,
@@ -64,6 +66,7 @@ def serve(
         app._default_store = project.root / DEFAULT_STORE if project else DEFAULT_STORE
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     app._store = store or app._store
+    app._advertise = advertise or app._advertise
     app._debug |= debug
     app._mcp |= mcp
     run(_serve(app, host, port))

@@ -13,7 +13,7 @@ from agentstream.client._client import (
     milliseconds_at,
 )
 from agentstream.client._control import CONTROL, CallStatus, Control, control_definition
-from agentstream.client._dialer import Dialer, url_dialer
+from agentstream.client._dialer import ClientConnection, Dialer, url_dialer
 from agentstream.client._followed import FollowedCall, ordinal_of
 from agentstream.client._metadata import MOST_METADATA, TRACE_KEYS
 from agentstream.client._middleware import CallInfo, Middleware, Watch, checked_middleware
@@ -37,6 +37,7 @@ __all__ = [
     "CallInfo",
     "CallStatus",
     "Client",
+    "ClientConnection",
     "Control",
     "Dialer",
     "FollowedCall",

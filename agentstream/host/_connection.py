@@ -12,7 +12,7 @@ from agentstream.host._principal import Principal, is_expired, principal_from_pl
 from agentstream.host._watched import WatchedWireCall
 from agentstream.host._wire_call import WireCall
 from agentstream.streams import Job
-from agentstream.transport import GREETING_TIMEOUT, REFUSED, Connection, Link, Request, Resume, to_failure
+from agentstream.transport import GREETING_TIMEOUT, REFUSED, Connection, Failure, Link, Request, Resume, to_failure
 
 if TYPE_CHECKING:
     from agentstream.host._host import Host
@@ -102,8 +102,8 @@ class ServerConnection(Connection):
             options.get("turns", ()), None if timeout is None else timeout / 1000
         )
 
-    def decline(self, request: Request | Resume, error: AgentStreamError) -> None:
-        failure = to_failure(error)
+    def decline(self, request: Request | Resume, error: AgentStreamError | Failure) -> None:
+        failure = error if isinstance(error, Failure) else to_failure(error)
         if isinstance(request, Resume):
             for reading in request.reading:
                 reading.stream.forget()

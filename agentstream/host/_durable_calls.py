@@ -211,18 +211,28 @@ class DurableCalls:
         """Goes on with what the last run of the server left unfinished. Another app's calls are left as they are."""
         if not self.host.store.in_use:
             return
+        await self.revive_all(await self.close_cut(await self.host.store.interrupted(self.host.served)))
+        await self._scheduler.round()
+
+    async def close_cut(self, interrupted: Sequence[CallRecord]) -> list[CallRecord]:
+        """Records the end of those calls that cannot run again, and returns the others."""
         cut, again = [], []
         error = InvocationFailed("the server stopped while the call ran", ErrorCode.UNAVAILABLE)
-        for record in await self.host.store.interrupted(self.host.served):
+        for record in interrupted:
             if record.state == "queued" or record.due is not None or self.host.served[record.agent].kind == "workflow":
                 again.append(record)
             else:
                 cut.append(finishing(record, error))
         if cut:
             await self.host.store.commit(*cut)
-        for record in again:
+        return again
+
+    async def revive_all(self, records: Sequence[CallRecord]) -> None:
+        for record in records:
             await self._revive(StoredCall(self.host, record))
-        await self._scheduler.round()
+
+    def look_for_triggers(self, at: int | None) -> None:
+        self._scheduler.wake_at(at)
 
     async def run_due(self, key: CallKey) -> None:
         async with self._locked(key):
@@ -305,6 +315,14 @@ class DurableCalls:
         """Keeps an ending that the store could not take, until it can."""
         self._unrecorded[finish.key] = finish
         self._scheduler.wake_at(now() + 1000)
+
+    def has_unrecorded(self) -> bool:
+        return bool(self._unrecorded)
+
+    async def forget_unrecorded(self) -> None:
+        """For a server that has lost its sessions. Their next owner records how the calls ended."""
+        await self._work_done()
+        self._unrecorded.clear()
 
     async def record_failures(self) -> None:
         if endings := list(self._unrecorded.values()):

@@ -33,6 +33,10 @@ class Guest(Protocol):
 
 
 class Host:
+    connection_type: type[ServerConnection] = ServerConnection
+    may_begin: Callable[[Invocation], bool] | None = None
+    """In a cluster: stops a call that is about to start, unless this server still owns its session."""
+
     def __init__(
         self,
         definitions: Sequence[AgentDef],
@@ -86,7 +90,7 @@ class Host:
 
     def accept(self, link: Link, headers: Mapping[str, str], *, inside: bool = False) -> ServerConnection:
         """Serves a link. `headers` are those of its HTTP request, with names in lower case."""
-        connection = ServerConnection(self, link, headers, inside=inside)
+        connection = self.connection_type(self, link, headers, inside=inside)
         self.connections.add(connection)
         connection.when_over(lambda: self.connections.discard(connection))
         if self.draining and not inside:

@@ -106,6 +106,8 @@ class Invocation(Exchange, Origin):
             self.session.turns.take(self, made_from)
 
     def begin(self) -> None:
+        if self.host.may_begin is not None and not self.host.may_begin(self):
+            return
         self._began, self._has_turn = True, not self.method.concurrent
         try:
             self._kwargs = self._arguments()

@@ -144,6 +144,10 @@ class Sessions:
         self._names[definition.name, identity] = name
         return name
 
+    def get(self, name: str) -> Session | None:
+        """The session, if it is loaded or has a call."""
+        return self._all.get(name)
+
     def enter(self, definition: AgentDef, identity: bytes) -> Session:
         """The session, which stays until `leave`."""
         name = self.name_of(definition, identity)

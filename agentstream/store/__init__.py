@@ -24,6 +24,7 @@ from agentstream.store._records import (
     StoredError,
     StreamPage,
 )
+from agentstream.store._shared import Member, SharedStore, home_of
 from agentstream.store._store import Store
 
 __all__ = [
@@ -40,14 +41,17 @@ __all__ = [
     "EndStream",
     "FinishCall",
     "Items",
+    "Member",
     "SaveResult",
     "SaveState",
     "SaveStep",
     "SetReader",
+    "SharedStore",
     "StartCall",
     "Step",
     "Store",
     "StoredError",
     "StreamPage",
+    "home_of",
     "store_at",
 ]

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from agentstream._extras import require
 from agentstream.errors import AgentStreamError, ErrorCode
 from agentstream.store._sqlite import SqliteStore
 from agentstream.store._store import Store
@@ -14,15 +15,20 @@ def store_at(url: str | None, default: Path | None = None) -> Store:
     """With no URL it is the file `default`, made on first use, or else in memory. It is not opened yet."""
     if url is None:
         return SqliteStore(default, lazy=True)
-    url = url.strip()
+    url = url.removeprefix("\ufeff").strip()
     if url.lower() in (MEMORY, f"{_SQLITE}:memory:"):
         return SqliteStore(None)
     if url.lower().startswith(_SQLITE) and (path := url[len(_SQLITE) :]) and "?" not in path:
         return SqliteStore(Path(path).expanduser())
     scheme, separator, _ = url.partition("://")
+    if separator and scheme.lower() in ("postgresql", "postgres"):
+        require("postgres", "a PostgreSQL store", "psycopg")
+        from agentstream.store.postgres import PostgresStore
+
+        return PostgresStore(url)
     shown = url if not separator or scheme.lower() == "sqlite" else f"{scheme}://..."  # The rest may hold a password.
     raise AgentStreamError(
         f"{shown!r} is not a store that this release has. Use sqlite:///relative/path.db, "
-        f"sqlite:////absolute/path.db or {MEMORY}, with no options",
+        f"sqlite:////absolute/path.db or {MEMORY}, with no options, or postgresql://user@host/database",
         ErrorCode.BAD_REQUEST,
     )

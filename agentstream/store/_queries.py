@@ -2,7 +2,7 @@
 
 import json
 import sqlite3
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, assert_never
 
 import cbor2
@@ -29,7 +29,10 @@ def apply(db: sqlite3.Connection, change: records.Change) -> None:
             row = ordinal, seq + len(items), size, first_child, children, cbor2.dumps(items)
             run(f"INSERT INTO items VALUES ({_CALL}, ?, ?, ?, ?, ?, ?)", (*key, *row))
         case records.EndStream(key, ordinal, length, error):
-            run(f"INSERT OR REPLACE INTO endings VALUES ({_CALL}, ?, ?, ?)", (*key, ordinal, length, _text(error)))
+            run(
+                f"INSERT OR REPLACE INTO endings VALUES ({_CALL}, ?, ?, ?)",
+                (*key, ordinal, length, error_to_text(error)),
+            )
         case records.AddCall(call):
             run("DELETE FROM calls WHERE owner = ? AND id = ?", call.key)
             run(f"INSERT INTO calls ({_WHOLE}) VALUES ({', '.join('?' * 20)})", _row(call))
@@ -43,7 +46,7 @@ def apply(db: sqlite3.Connection, change: records.Change) -> None:
             run(
                 "UPDATE calls SET state = ?, error = ?, finished = ?, arguments = x'' "
                 "WHERE owner = ? AND id = ? AND finished IS NULL",
-                (state, _text(error), at, *key),
+                (state, error_to_text(error), at, *key),
             )
             run(f"DELETE FROM steps WHERE call = {_CALL}", key)
         case records.SaveStep(key, name, occurrence, step):
@@ -108,7 +111,7 @@ def stream(db: sqlite3.Connection, key: CallKey, ordinal: int, seq: int, size: i
             break
     rows.close()
     if ending := db.execute(f"SELECT length, error FROM endings WHERE {where}", args).fetchone():
-        return StreamPage(entries, ending[0], True, _error(ending[1]))
+        return StreamPage(entries, ending[0], True, error_from_text(ending[1]))
     return StreamPage(
         entries, db.execute(f"SELECT max(next) FROM items WHERE {where}", args).fetchone()[0] or 0, False, None
     )
@@ -119,17 +122,25 @@ def trim(
 ) -> tuple[int, list[int]]:
     (total,) = db.execute(f"SELECT total(size) FROM items WHERE call = {_CALL}", key).fetchone()
     query = f"SELECT rowid, ordinal, next, size, first_child, children FROM items WHERE call = {_CALL} ORDER BY rowid"
+    dropped, freed, gone = plan_trim(db.execute(query, key), total - size, read, outputs)
+    db.executemany("DELETE FROM items WHERE rowid = ?", zip(dropped))
+    db.executemany(f"DELETE FROM endings WHERE call = {_CALL} AND ordinal = ?", [(*key, ordinal) for ordinal in gone])
+    return freed, gone
+
+
+def plan_trim(
+    rows: Iterable[tuple[int, ...]], excess: float, read: Mapping[int, int], outputs: int
+) -> tuple[list[int], int, list[int]]:
+    """The rows to drop, their size, and the ordinals of the streams that are then gone."""
     freed, dropped, kept = 0, [], set(range(outputs))
-    for rowid, ordinal, following, used, first_child, children in db.execute(query, key):
-        if total - freed > size and following <= read.get(ordinal, 0):
-            dropped.append((rowid,))
+    for rowid, ordinal, following, used, first_child, children in rows:
+        if freed < excess and following <= read.get(ordinal, 0):
+            dropped.append(rowid)
             freed += used
         else:
             kept.update((ordinal,), range(first_child, first_child + children))
     gone = [ordinal for ordinal, position in read.items() if position == ALL_READ and ordinal not in kept]
-    db.executemany("DELETE FROM items WHERE rowid = ?", dropped)
-    db.executemany(f"DELETE FROM endings WHERE call = {_CALL} AND ordinal = ?", [(*key, ordinal) for ordinal in gone])
-    return freed, gone
+    return dropped, freed, gone
 
 
 def steps(db: sqlite3.Connection, key: CallKey) -> dict[tuple[str, int], Step]:
@@ -145,11 +156,11 @@ def forget(db: sqlite3.Connection, finished_before: int, spare: Collection[CallK
     return len(expired) >= _FORGET_AT_ONCE
 
 
-def _text(error: StoredError | None) -> str | None:
+def error_to_text(error: StoredError | None) -> str | None:
     return None if error is None else json.dumps(error)
 
 
-def _error(text: str | None) -> StoredError | None:
+def error_from_text(text: str | None) -> StoredError | None:
     if text is None:
         return None
     kind, code, message = json.loads(text)
@@ -158,11 +169,11 @@ def _error(text: str | None) -> StoredError | None:
 
 def _row(call: CallRecord) -> tuple[object, ...]:
     columns = (getattr(call, name) for name in _BRIEF.split(", ")[2:-1])
-    return *call.key, *columns, _text(call.error), call.arguments, call.result
+    return *call.key, *columns, error_to_text(call.error), call.arguments, call.result
 
 
 def _record(row: tuple[Any, ...]) -> CallRecord:
     fields = dict(zip(_WHOLE.split(", "), row, strict=True))
     key = CallKey(fields.pop("owner"), fields.pop("id"))
-    fields.update(streaming=bool(fields["streaming"]), error=_error(fields["error"]))
+    fields.update(streaming=bool(fields["streaming"]), error=error_from_text(fields["error"]))
     return CallRecord(key=key, **fields)

@@ -2,7 +2,7 @@
 
 from agentstream.transport._connection import Connection
 from agentstream.transport._exchange import Exchange, Input, Output, Taken, misfit, pack, unpack
-from agentstream.transport._failures import from_failure, report, to_failure
+from agentstream.transport._failures import LOST, from_failure, report, to_failure
 from agentstream.transport._inbound import Inbound, read_value
 from agentstream.transport._link import GOING_AWAY, HIGH_WATER, REFUSED, Link, MemoryLink
 from agentstream.transport._log import Entry, Log, Recorder
@@ -21,12 +21,15 @@ from agentstream_rpc import (
     Reading,
     Request,
     Resume,
+    Splice,
+    splice_all,
 )
 
 __all__ = [
     "GOING_AWAY",
     "GREETING_TIMEOUT",
     "HIGH_WATER",
+    "LOST",
     "MAX_MESSAGE",
     "MAX_STREAMS_IN_VALUE",
     "REFUSED",
@@ -53,6 +56,7 @@ __all__ = [
     "Request",
     "Resumable",
     "Resume",
+    "Splice",
     "Taken",
     "bind",
     "check_room",
@@ -67,6 +71,7 @@ __all__ = [
     "reason_of",
     "report",
     "send_all",
+    "splice_all",
     "to_failure",
     "too_many_streams",
     "unpack",

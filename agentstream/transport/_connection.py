@@ -101,6 +101,11 @@ class Connection:
             self._link.close(code)
             self._fail(reason)
 
+    def abort(self, reason: str) -> None:
+        """Closes, and sends nothing more."""
+        self._link.abort()
+        self._fail(reason)
+
     def flush(self) -> None:
         if self._flushing or self.error is not None:
             return
@@ -172,8 +177,7 @@ class Connection:
         elif core.tick():
             self._start_heartbeat()
         else:
-            self._link.abort()
-            self._fail(f"the other side was silent for two heartbeats of {self.core.heartbeat / 1000:g} s")
+            self.abort(f"the other side was silent for two heartbeats of {self.core.heartbeat / 1000:g} s")
 
     def _fail(self, reason: str) -> None:
         if self.error is not None:

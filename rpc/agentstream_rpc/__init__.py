@@ -15,6 +15,7 @@ from agentstream_rpc._frames import (
 )
 from agentstream_rpc._incoming import Batch, Incoming
 from agentstream_rpc._outgoing import Outgoing, Producer
+from agentstream_rpc._splice import Splice, splice_all
 
 __all__ = [
     "CALL_FAILED",
@@ -37,4 +38,6 @@ __all__ = [
     "Reading",
     "Request",
     "Resume",
+    "Splice",
+    "splice_all",
 ]

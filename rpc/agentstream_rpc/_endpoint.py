@@ -149,6 +149,10 @@ class Endpoint:
         self._last_id += 2
         return self._last_id
 
+    def skip_ids(self, through: int) -> None:
+        """Leaves the ids up to this one, which has this side's parity, for the listener to pick by itself."""
+        self._last_id = max(self._last_id, through)
+
     def open_outgoing(self, id: int | None = None, *, durable: bool = False) -> Outgoing:
         stream = Outgoing(self.writer, id or self.new_id(), durable=durable)
         self.writer.streams[stream.id] = stream

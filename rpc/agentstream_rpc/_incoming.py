@@ -169,6 +169,18 @@ class Incoming:
                     stream.detach()
             self.forget()
 
+    def close_at(self, failure: Failure | None, position: int) -> None:
+        """`close`, for a relay, whose own reader stands at `position`."""
+        if self.durable and not self.released:
+            self._send([CLOSE, self.id, failure, position], failure)
+            self.forget()
+        self.close(failure)
+
+    def detach_at(self, position: int) -> None:
+        """The same for `detach`."""
+        self.needed_from = None
+        self.detach(self.position - position)
+
     def forget(self) -> None:
         """Drops the stream, and those inside what has arrived, without a word to the peer."""
         if not self.released:

@@ -166,6 +166,18 @@ class Outgoing:
         self._writer.schedule(self, first=self._items_made == 1)
         return self.wants_item()
 
+    def push_batch(
+        self, count: int, payload: bytes, cost: int, nested: Sequence[Outgoing], ordinal: int | None
+    ) -> None:
+        """Takes items as they came from another connection. They must be within `item_credit`."""
+        first, self.last_cost = not self._items_made, cost // count
+        self._enqueue(count, payload, cost, nested, ordinal)
+        self._writer.schedule(self, full=self._queued >= _BATCH_BYTES or 4 * count >= self._window, first=first)
+
+    @property
+    def items_made(self) -> int:
+        return self._items_made + len(self.parts)
+
     def end(self, failure: Failure | None) -> None:
         """Ends the stream after the items that it has taken."""
         if not self.finished:

@@ -1,4 +1,4 @@
-"""What every backend must do. To test another, add its URL to `backend`."""
+"""What every backend must do. To test another, add it to `url`."""
 
 import pytest
 
@@ -9,10 +9,18 @@ pytestmark = pytest.mark.anyio
 KEY = s.CallKey("ann", "a")
 
 
-@pytest.fixture(params=["memory", "sqlite"])
-async def backend(request, store):
-    opened = s.store_at({"memory": "memory:", "sqlite": store}[request.param])
+@pytest.fixture(params=["memory", "sqlite", "postgresql"])
+def url(request, store):
+    return {"memory": "memory:", "sqlite": store}.get(request.param) or request.getfixturevalue("database")
+
+
+@pytest.fixture
+async def backend(url):
+    opened = s.store_at(url)
     await opened.open(needed=True)
+    if isinstance(opened, s.SharedStore):
+        await opened.join(None, 600)
+        opened.serving = (await opened.claim(["a", "b", "before", "A()"]))[0]
     yield opened
     await opened.close()
 

@@ -1,0 +1,330 @@
+"""A request for a session that this server does not own, or not yet.
+
+It finds the owner and passes the call on, with payloads unchanged. An owner that has not started a call may send it
+back, and the relay tries again. If the owner is lost, an ordinary call fails and a durable one is resumed at the next.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from time import monotonic
+from typing import TYPE_CHECKING
+
+from agentstream.client import ClientConnection
+from agentstream.errors import AgentStreamError, Disconnected, ErrorCode, InvocationFailed
+from agentstream.host._principal import principal_to_plain
+from agentstream.store import CallKey, Member
+from agentstream.streams import Timer
+from agentstream.transport import (
+    LOST,
+    CallListener,
+    Failure,
+    Incoming,
+    Reading,
+    Request,
+    Resume,
+    Splice,
+    splice_all,
+    to_failure,
+)
+
+if TYPE_CHECKING:
+    from agentstream.host.cluster._connection import ClusterConnection
+
+MOVED = LOST._replace(code="MOVED", message="the session has another owner")
+"""Only servers see it. No agent can raise it, since it is not an `ErrorCode`."""
+_OWNER_LOST = LOST._replace(message="the server that owned the session was lost")
+_FIRST_DELAY, _LONGEST_DELAY = 0.01, 0.25
+_SMALL = 4096
+
+
+def is_large(request: Request | Resume) -> bool:
+    """Whether an ordinary call's arguments keep their value credit for as long as a relay may have to send them."""
+    return isinstance(request, Request) and len(request.payload) > _SMALL and "durable" not in request.options
+
+
+class Relay(CallListener):
+    def __init__(self, connection: ClusterConnection, request: Request | Resume, subject: str | CallKey) -> None:
+        self.splices: dict[Splice, None] = {}
+        self._connection, self._host, self._id = connection, connection.host, request.id
+        self._request, self._subject = request, subject
+        self._options = {key: value for key, value in request.options.items() if key != "credit"}
+        if not (connection.inside or connection.from_peer):
+            self._options["principal"] = principal_to_plain(connection.principal)
+        self._upstream: ClientConnection | None = None
+        self._timer: Timer | None = None
+        self._began = self._waits_since = monotonic()
+        self._delay = 0.0
+        self._sent = self._accepted = self._over = False
+        self._parting: tuple[Failure | None] | tuple[()] | None = None  # A CANCEL or DETACH that waits to be sent.
+        self._root: Splice | None = None
+        core = connection.core
+        core.calls[request.id] = self
+        if isinstance(request, Resume):
+            self._durable, self._answered, self._credit = True, request.answered, 0
+            for stream, ordinal, position in request.reading:
+                Splice(self, core, stream, ordinal, position)
+        else:
+            self._durable, self._credit = "durable" in request.options, len(request.payload)
+            self._answered = request.output is not None
+            if request.output is not None:
+                self._root = Splice(self, core, request.output)
+        if not self._durable:  # A shutdown need not wait for a durable one, which resumes through another server.
+            self._host.guests[self] = None
+
+    # ---- Finding the owner
+
+    def route(self) -> None:
+        self._timer = None
+        if isinstance(self._subject, str):
+            self._options["session"] = self._subject
+            self._host.leases.find(self._subject, self._found)
+        else:
+            self._host.leases.locate(self._subject, self._located)
+
+    def _located(self, session: str | AgentStreamError | None) -> None:
+        if self._over:
+            return
+        if isinstance(session, AgentStreamError):
+            self._found(session)
+        elif session is None:
+            self._serve_here()  # Which refuses it.
+        else:
+            self._subject = session
+            self.route()
+
+    def _found(self, owner: Member | AgentStreamError) -> None:
+        connection = self._connection
+        if self._over:
+            return
+        here = isinstance(self._subject, str) and connection.may_serve(self._subject)
+        if self._root is not None and self._root.touched:
+            self.fail(InvocationFailed("the call was withdrawn", ErrorCode.CANCELLED))
+        elif here and self._is_untouched():
+            self._serve_here()
+        elif connection.from_peer and not here and not self._sent:
+            self._finish(release=False)
+            connection.send_back(self._request)
+        elif isinstance(owner, AgentStreamError):
+            self._retry(owner.message)
+        else:
+            connection.peer(owner).dial(self._dialed)
+
+    def _is_untouched(self) -> bool:
+        """If not, the call takes the way of a relay even to this server, since that replays what has happened."""
+        return not self._sent and self._parting is None and not any(splice.touched for splice in self.splices)
+
+    def _serve_here(self) -> None:
+        del self._connection.core.calls[self._id]
+        self._connection.serve(self._request)
+        self._finish(release=False)
+
+    def _retry(self, reason: str) -> None:
+        self._upstream = None
+        if isinstance(self._subject, str):
+            self._host.leases.doubt(self._subject)
+        limits = self._host.limits
+        if monotonic() - self._waits_since > 2 * limits.lease + limits.shutdown_grace:
+            self.fail(
+                InvocationFailed(f"cannot reach the server that owns the session: {reason}", ErrorCode.UNAVAILABLE)
+            )
+        else:
+            self._timer = self._host.loop.later(self._delay, self.route)
+            self._delay = min(_LONGEST_DELAY, self._delay * 2 or _FIRST_DELAY)
+
+    def _dialed(self, outcome: ClientConnection | AgentStreamError) -> None:
+        if self._over:
+            return
+        if isinstance(outcome, AgentStreamError):
+            self._host.unreachable(outcome.message)
+            self._retry("it does not answer at the address that it advertises, if any")
+            return
+        self._upstream, self._sent = outcome, True
+        outcome.core.calls[self._id] = _Answers(self)
+        if isinstance(self._request, Request) and not self._accepted:
+            self._send_call(outcome, self._request)
+        else:
+            self._send_resume(outcome)
+        if self._parting is not None:
+            outcome.flush()  # Else the call would be withdrawn, and the owner may know it from an earlier try.
+            self.cancelled(*self._parting) if self._parting else self.detached()
+
+    def _send_call(self, upstream: ClientConnection, request: Request) -> None:
+        core, options = upstream.core, self._options
+        if "timeout" in options:
+            options = options | {"timeout": max(0, options["timeout"] - int(1000 * (monotonic() - self._began)))}
+        inputs = splice_all(self, core, request.streams, None)
+        output = None if self._root is None else core.open_incoming(self._id)
+        _, agent, identity, method, streaming, payload, *_ = request
+        core.call(self._id, agent, identity, method, streaming, payload, inputs, options, output)
+        if len(payload) <= _SMALL:
+            self._release_credit()
+        if self._root is not None and output is not None:
+            self._root.plug(output)
+
+    def _send_resume(self, upstream: ClientConnection) -> None:
+        core, request, options = upstream.core, self._request, self._options
+        if isinstance(request, Resume):
+            call, reader, takeover = request.call, request.reader, request.takeover and not self._accepted
+        else:
+            call, reader, takeover = options["durable"], options.get("reader", ""), False
+        sources = [(splice, core.open_incoming(durable=True)) for splice in self.splices]
+        reading = [[source.id, splice.ordinal, splice.position] for splice, source in sources]
+        told = {"principal": options.get("principal"), "session": self._subject}
+        core.resume(self._id, call, reader, takeover, self._answered, reading, told)
+        for splice, source in sources:
+            splice.plug(source)
+
+    # ---- From the owner
+
+    def accepted(self, agent: str, method: str, reading: Sequence[Reading]) -> None:
+        self._release_credit()
+        core, upstream = self._connection.core, self._upstream
+        if not self._durable or upstream is None:
+            return
+        if self._accepted:
+            if reading:
+                self._start_over()
+            return
+        self._accepted = True
+        sources = [(core.open_incoming(durable=True), each) for each in reading]
+        core.accept(self._id, agent, method, [[source.id, each.ordinal, each.position] for source, each in sources])
+        for source, each in sources:
+            Splice(self, upstream.core, *each).plug(source)
+
+    def answered(self, failure: Failure | None, payload: bytes, streams: Sequence[Incoming]) -> None:
+        if failure is None:
+            self._answered = True
+            core, ordinal = self._connection.core, 0 if self._durable else None
+            core.answer(self._id, payload, splice_all(self, core, streams, ordinal), ordinal)
+            self.splice_over()
+        elif failure.code != MOVED.code:
+            if self._upstream is not None and self._durable:
+                self._upstream.core.detach(self._id)
+            self._refuse(failure)
+        else:
+            self._try_elsewhere()
+
+    def owner_lost(self) -> None:
+        if not self._durable:
+            self._upstream = None
+            if not self._answered:
+                self._refuse(_OWNER_LOST)
+        elif any(splice.to is not self._connection.core for splice in self.splices):
+            self._start_over()
+        else:
+            self._waits_since, self._delay = monotonic(), 0.0
+            self._try_elsewhere()
+
+    def _start_over(self) -> None:
+        # Only the client has the input that the owner lacks, and only a new connection makes it send that again.
+        self._connection.abort(_OWNER_LOST.message)
+
+    def _try_elsewhere(self) -> None:
+        if self._upstream is not None:
+            self._upstream.core.calls.pop(self._id, None)
+        for splice in list(self.splices):
+            if splice.to is self._connection.core:
+                splice.unplug()
+            else:  # An input. Nothing has been taken from it.
+                splice.source = None
+                splice.drop(None)
+        self._retry("it is changing")
+
+    # ---- From the client
+
+    def cancelled(self, failure: Failure | None) -> None:
+        if self._upstream is not None:
+            self._upstream.core.cancel(self._id, failure)
+        elif self._durable:
+            self._parting = (failure,)
+            return
+        self._connection.core.writer.withdraw(self._id)
+        self._end(failure or LOST._replace(code="CANCELLED", message="the call was cancelled"))
+
+    def detached(self) -> None:
+        if not self._durable:
+            return
+        if self._upstream is None:
+            self._parting = self._parting or ()
+            return
+        self._upstream.core.detach(self._id)
+        self._end(LOST)
+
+    def lost(self, error: Disconnected) -> None:
+        self._end(LOST)  # The owner hears when the connection to it closes.
+
+    def fail(self, error: InvocationFailed) -> None:
+        if not self._over:
+            failure = to_failure(error)
+            if self._upstream is not None and not self._durable:
+                self._upstream.core.cancel(self._id, failure)
+            self._refuse(failure)
+
+    # ---- For its streams
+
+    def passes(self, failure: Failure) -> bool:
+        if failure.code != MOVED.code:
+            return not (self._durable and failure is LOST)
+        if self._root is not None and self._root.source is not None and self._root.source.failure is failure:
+            self._try_elsewhere()
+        return False
+
+    def splice_over(self) -> None:
+        if self._answered and not self.splices and not self._durable:
+            self._finish()
+
+    # ---- Its end
+
+    def _refuse(self, failure: Failure) -> None:
+        if self._durable or not self._answered:
+            self._connection.core.fail(self._id, failure)
+        self._end(failure)
+        if self._durable:
+            self._connection.core.writer.withdraw(self._id)
+
+    def _end(self, failure: Failure) -> None:
+        if self._over:
+            return
+        for splice in list(self.splices)[::-1]:  # Children first, or dropping a parent would close them.
+            splice.drop(None if self._durable else failure)
+        if isinstance(self._request, Request):
+            for stream in self._request.streams:
+                stream.close(failure)
+        self._finish()
+
+    def _finish(self, *, release: bool = True) -> None:
+        if self._over:
+            return
+        self._over = True
+        if release:
+            self._release_credit()
+        if self._timer is not None:
+            self._timer.cancel()
+        if self._connection.core.calls.get(self._id) is self:
+            del self._connection.core.calls[self._id]
+        if self._upstream is not None:
+            self._upstream.core.calls.pop(self._id, None)
+        if not self._durable:
+            self._host.guest_over(self)
+
+    def _release_credit(self) -> None:
+        if size := self._credit:
+            self._credit = 0
+            self._connection.core.release_value(size)
+
+
+class _Answers(CallListener):
+    """The relay, as its connection to the owner sees it."""
+
+    def __init__(self, relay: Relay) -> None:
+        self._relay = relay
+
+    def accepted(self, agent: str, method: str, reading: Sequence[Reading]) -> None:
+        self._relay.accepted(agent, method, reading)
+
+    def answered(self, failure: Failure | None, payload: bytes, streams: Sequence[Incoming]) -> None:
+        self._relay.answered(failure, payload, streams)
+
+    def lost(self, error: Disconnected) -> None:
+        self._relay.owner_lost()

@@ -1,0 +1,66 @@
+"""What a store adds when several servers share it: who they are, and which of them owns each session."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Collection, Container
+from typing import NamedTuple
+
+from agentstream.store._records import CallKey, CallRecord
+from agentstream.store._store import Store
+
+
+class Member(NamedTuple):
+    """A server, for as long as its lease lasts without a break."""
+
+    epoch: int
+    url: str | None
+
+
+class Renewal(NamedTuple):
+    epochs: set[int]
+    """Of all the servers that have a lease."""
+    orphans: list[str]
+    """Sessions with no owner, which have calls to recover or to start soon."""
+
+
+def home_of(epoch: int) -> str:
+    """Stands for the session in calls to built-in agents, which belong to the server that took them."""
+    return f"$@{epoch}"
+
+
+class SharedStore(Store):
+    """A write fails unless `epoch` owns every session that it touches."""
+
+    epoch: int | None = None
+    """This server's, from `join` until its lease is given up."""
+    secret: bytes
+    """Known to all who can read the store, and so to its servers."""
+    serving: Container[str] = ()
+    """The sessions whose triggers `due` lists."""
+    in_doubt: Callable[[], object] | None = None
+    """Hears that a write may or may not have been made. The epoch writes nothing after that."""
+
+    @abstractmethod
+    async def join(self, url: str | None, seconds: float) -> int:
+        """Takes a lease under a new epoch, which it returns, and ends this server's earlier one."""
+
+    @abstractmethod
+    async def renew(self, seconds: float, agents: Collection[str], due_by: int) -> Renewal:
+        """Extends this server's lease unless it has run out, and ends those that have."""
+
+    @abstractmethod
+    async def leave(self) -> None:
+        """Ends this server's lease, which frees its sessions."""
+
+    @abstractmethod
+    async def claim(self, sessions: Collection[str]) -> tuple[dict[str, Member], list[CallRecord]]:
+        """Takes the sessions that have no owner.
+
+        It returns each one's owner, and the `interrupted` calls of those that are this server's. A session that was
+        freed meanwhile is left out.
+        """
+
+    @abstractmethod
+    async def release(self, sessions: Collection[str]) -> None: ...
+
+    @abstractmethod
+    async def session_of(self, key: CallKey) -> str | None: ...
