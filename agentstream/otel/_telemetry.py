@@ -41,14 +41,13 @@ def telemetry(
         except AgentStreamError as error:
             ending["error.type"] = error.code.value
             span.set_status(trace.StatusCode.ERROR, error.message)
-            raise
-        finally:
-            assert call.outcome is not None
-            ending["agentstream.outcome"] = call.outcome.value
-            instruments.ended(call, monotonic() - began, ending)  # Inside the span, so that exemplars name it.
-            span.set_attributes({**ending, **_details(call)})
-            context.detach(token)
-            span.end()
+        # No `finally`: that would run too, in some other context, if the process exits while the call is open.
+        assert call.outcome is not None
+        ending["agentstream.outcome"] = call.outcome.value
+        instruments.ended(call, monotonic() - began, ending)  # Inside the span, so that exemplars name it.
+        span.set_attributes({**ending, **_details(call)})
+        context.detach(token)
+        span.end()
 
     return traced
 

@@ -9,7 +9,7 @@ from agentstream.errors import AgentStreamError
 from agentstream.schema import Codec
 from agentstream.streams import current_loop
 from agentstream.transport._connection import Connection
-from agentstream.transport._exchange import Exchange, Taken, unpack
+from agentstream.transport._exchange import Exchange, Progress, Taken, unpack
 from agentstream.transport._failures import LOST, to_failure
 from agentstream.transport._inbound import Inbound
 from agentstream.transport._log import Log, Recorder
@@ -53,6 +53,11 @@ class Resumable(Inbound):
         """Asks again for what a pull waits for."""
         if self.wanted:
             self._flow()
+
+    def progress(self) -> Progress:
+        if self.wire is None:
+            return Progress(self.ordinal, self.position)
+        return Progress(self.ordinal, *self.wire.progress())
 
     def skip(self, count: int) -> bool:
         if self._pulled:

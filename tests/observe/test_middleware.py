@@ -11,6 +11,7 @@ from agentstream import (
     CommandError,
     ErrorCode,
     InvocationFailed,
+    Limits,
     Outcome,
     connect,
     serve,
@@ -244,6 +245,26 @@ async def test_a_stream_that_is_never_pulled_is_no_call(serving):
     async with serving([Lab], middleware=[seen]) as client:
         await client.with_middleware(seen).get(Lab).count().close()
     assert seen.entered == seen.left == []
+
+
+@on_asyncio_and_trio
+async def test_a_dropped_handle_still_closes_its_call(serving):
+    near, far = Recorder(), Recorder()
+    async with serving([Lab], middleware=[far]) as client:
+        async for _ in client.with_middleware(near).get(Lab).count():
+            break
+        assert (await near.over()).outcome is (await far.over()).outcome is Outcome.CLOSED
+
+
+@once
+async def test_a_call_that_times_out_in_the_queue_reports_its_wait(serving):
+    seen = Recorder()
+    limits = Limits(queue_timeout=0.02)
+    async with serving([Lab], middleware=[seen], limits=limits) as client, client.get(Lab).count() as numbers:
+        await numbers.pull()
+        with fails(CommandError, "TIMEOUT"):
+            await client.get(Lab).metadata()
+        assert (await seen.over()).queued > 0
 
 
 @once

@@ -1,11 +1,12 @@
 import subprocess
 import sys
 from contextlib import suppress
+from contextvars import copy_context
 
 import pytest
 from opentelemetry.trace import SpanKind, StatusCode
 
-from agentstream import AgentStream, AgentStreamError
+from agentstream import AgentStream, AgentStreamError, CallInfo
 from agentstream.otel import telemetry
 from tests.core.support import background, on_asyncio_and_trio, once
 from tests.observe.agents import Lab
@@ -127,6 +128,14 @@ async def test_metrics(serving, otel):
     assert otel.point("call.queued", "count").sum == 0 < otel.point("call.queued", "refuse").sum
     assert otel.point("call.stalled", "refuse").sum == 0 < otel.point("call.stalled", "count").sum
     assert otel.point("call.duration", "doubled").sum > otel.point("call.duration", "count").sum
+
+
+def test_a_call_that_is_never_over_is_collected_quietly(caplog):
+    call = CallInfo(side="client", agent="Lab", method="count", metadata={})
+    manager = Collector().middleware(call)
+    copy_context().run(manager.__enter__)
+    manager.gen.close()
+    assert "traceparent" in call.metadata and not caplog.records
 
 
 def test_only_the_otel_module_needs_the_extra():

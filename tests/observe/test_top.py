@@ -138,14 +138,14 @@ async def test_a_principal_sees_only_its_own_unless_the_app_allows_more(serving,
 
 @once
 async def test_a_durable_calls_streams_are_shown(serving):
-    async with serving([Lab]) as client, client.durable("job").get(Lab).count().with_window(1) as numbers:
-        await numbers.pull()
-        (call,) = (await activity(client)).sessions[0].calls
-    assert (call.call_id, call.state, [(each.direction, each.items) for each in call.streams]) == (
-        "job",
-        "turn",
-        [("out", 1)],
-    )
+    async with serving([Lab]) as client:
+        writer, values = AgentStream.channel(1)
+        async with (await client.durable("job").get(Lab).doubled(values)).with_window(1) as numbers:
+            await writer.send(1)
+            await numbers.pull()
+            (call,) = (await activity(client)).sessions[0].calls
+    assert call.call_id == "job"
+    assert [(each.direction, each.id, each.items) for each in call.streams] == [("out", 0, 1), ("in", 0, 1)]
 
 
 @once
