@@ -18,7 +18,7 @@ from agentstream.store.postgres._statements import SQL, Statement
 
 Rows = list[tuple[Any, ...]]
 
-_DEFAULTS = {
+_DEFAULTS: dict[str, Any] = {
     "application_name": "agentstream",
     "connect_timeout": 5,
     "tcp_user_timeout": 10_000,
@@ -39,7 +39,7 @@ class Database:
     def __init__(self, url: str) -> None:
         try:
             self._options: dict[str, Any] = _DEFAULTS | conninfo_to_dict(f"postgresql://{url.partition('://')[2]}")
-            if "@" in self._options.get("host", "")[1:]:  # The rest of a password, which an error would show.
+            if "@" in str(self._options.get("host"))[1:]:  # The rest of a password, which an error would show.
                 raise psycopg.ProgrammingError
         except psycopg.Error:  # Its text may quote the password.
             raise AgentStreamError(
