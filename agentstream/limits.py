@@ -33,6 +33,18 @@ class Limits:
     """What one durable call keeps of its output. Past it, read items are trimmed and unread ones hold the producer."""
     max_body_bytes: int = 4 << 20
     """The body of one HTTP request. JSON is parsed in one step, during which nothing else runs."""
+    max_connections: int = 20_000
+    """WebSockets open at once on one server."""
+    principal_connections: int = 4096
+    """Those of one principal. All who share a token are one principal, and so are all anonymous callers."""
+    principal_calls_per_second: int = 50_000
+    """Calls and HTTP requests of one principal. A second's worth may come at once."""
+    principal_queued_turns: int = 20_000
+    """Calls of one principal that wait for a turn. More than one connection can have."""
+    principal_sessions: int = 20_000
+    """Sessions in which one principal has a call at once."""
+    principal_journal_bytes: int = 4 << 30
+    """What the store keeps of all of one principal's durable calls."""
     send_timeout: float = 30.0
     """How long an HTTP client may take nothing of a response, or send nothing of its request's body."""
     heartbeat: float = 15.0

@@ -1,11 +1,12 @@
 """Apps, and serving them."""
 
 from agentstream.app._app import App
-from agentstream.app._serve import Server, serve, url_of
+from agentstream.app._serve import Server, require_auth, serve, url_of
 
 __all__ = [
     "App",
     "Server",
+    "require_auth",
     "serve",
     "url_of",
 ]

@@ -15,7 +15,7 @@ from agentstream._extras import require
 from agentstream.app._asgi import run_lifespan
 from agentstream.client import Client, Middleware, checked_middleware, connected, url_dialer
 from agentstream.errors import AgentStreamError, Disconnected, ErrorCode, SchemaError
-from agentstream.host import Auth, Host, Principal
+from agentstream.host import Auth, Authorize, Host, Principal
 from agentstream.http._endpoint import is_endpoint
 from agentstream.limits import DEFAULT_LIMITS, Limits
 from agentstream.llm import Models
@@ -36,6 +36,7 @@ class App:
     caller's headers, or refuses with None. `lifespan` yields the resources for `context().resource`, by type. `remotes`
     has the URL of each agent that another service hosts, by name. `origins` lists the web origins, beyond those on
     loopback, whose pages may connect. With `debug`, callers see the text of unexpected exceptions.
+    `authorize` is asked about each call, and lets it through with True.
     `model` is the default for effects: a pydantic-ai model, or its name. With `mcp`, methods are tools at `/mcp`.
     `middleware` goes around each call that the app serves or makes. `is_operator` says who sees all sessions in `top`.
     Servers with the same `postgresql://` store are a cluster, and reach this one at the URL `advertise`.
@@ -47,6 +48,7 @@ class App:
         *,
         store: str | None = None,
         auth: Auth | None = None,
+        authorize: Authorize | None = None,
         lifespan: Lifespan | None = None,
         model: object = None,
         mcp: bool = False,
@@ -66,6 +68,8 @@ class App:
         self._definitions = _definitions_of([each for each in components if not is_endpoint(each)])
         self._routes = _routes_of([each for each in components if is_endpoint(each)])
         self._mcp = mcp
+        self._authorize = authorize
+        self._exposed = False
         self._gateway: Gateway | None = None
         self._store, self._auth, self._lifespan, self._limits = store, auth, lifespan, limits
         self._remotes = dict(remotes or {})
@@ -123,6 +127,8 @@ class App:
                 store=store,
                 limits=self._limits,
                 auth=self._auth,
+                authorize=self._authorize,
+                exposed=self._exposed,
                 resources=resources or {},
                 remotes=self._remotes,
                 debug=self._debug,

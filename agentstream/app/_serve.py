@@ -13,7 +13,7 @@ from agentstream._extras import require
 from agentstream.app._app import App
 from agentstream.errors import AgentStreamError, ErrorCode
 from agentstream.streams import AsyncioLoop, current_loop
-from agentstream.transport import Listener, bind
+from agentstream.transport import Listener, bind, is_loopback
 
 if TYPE_CHECKING:
     from agentstream.http._server import AsgiListener
@@ -33,15 +33,35 @@ class Server:
 
 
 def serve(
-    app: App | Sequence[type], *, host: str = "127.0.0.1", port: int = 7878, ssl: _ssl.SSLContext | None = None
+    app: App | Sequence[type],
+    *,
+    host: str = "127.0.0.1",
+    port: int = 7878,
+    ssl: _ssl.SSLContext | None = None,
+    allow_anonymous: bool = False,
 ) -> AbstractAsyncContextManager[Server]:
     """Serves an app while the block runs. Port 0 takes any free one.
+
+    To listen beyond loopback, the app needs an `auth`, unless `allow_anonymous`.
 
     On exit it takes no new call, gives running ones `Limits.shutdown_grace`, and fails the rest with `UNAVAILABLE`.
     """
     if not 0 <= port <= 65535:
         raise ValueError(f"a port is a number from 0 to 65535, not {port}")
-    return _serve(app if isinstance(app, App) else App(app), host, port, ssl)
+    app = app if isinstance(app, App) else App(app)
+    if not allow_anonymous:
+        require_auth(app, host, "Give it App(auth=...), or pass allow_anonymous=True")
+    app._exposed = allow_anonymous
+    return _serve(app, host, port, ssl)
+
+
+def require_auth(app: App, host: str, fix: str) -> None:
+    if app._auth is None and not is_loopback(host.lower()):
+        raise AgentStreamError(
+            f"cannot listen on {host or 'every address'}: that is beyond loopback, and the app has no auth, "
+            f"so anybody could call it. {fix}",
+            ErrorCode.FORBIDDEN,
+        )
 
 
 @asynccontextmanager

@@ -64,7 +64,7 @@ class ServerConnection(Connection):
 
     def _welcome(self) -> None:
         self._authenticating = None
-        if self.error is None:
+        if self.error is None and self.host.guard.admit(self):
             self._welcomed = True
             self.core.hello(connection=self.name, features=["durable"], store=self.host.store.id)
             if self.inside:

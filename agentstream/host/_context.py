@@ -24,7 +24,7 @@ class Context:
     @property
     def client(self) -> Client:
         """Calls other agents, for the same principal, within this call's deadline and in its trace."""
-        client, metadata = self._call.host.client_for(self._call.principal), self._call.metadata
+        client, metadata = self._call.host.client_for(self._call.principal, from_agent=True), self._call.metadata
         if "traceparent" in metadata:
             return client.with_metadata({key: metadata[key] for key in TRACE_KEYS if key in metadata})
         return client

@@ -121,6 +121,8 @@ class DurableCalls:
         if record.due is None and len(self.live) >= (limit := self.host.limits.max_calls):
             raise CommandError(f"the server has as many durable calls as max_calls = {limit}", ErrorCode.LIMIT_EXCEEDED)
         self._unrecorded.pop(record.key, None)
+        if self.host.quotas is not None:
+            self.host.quotas.admit_stored(record)
         await self.host.store.commit(AddCall(record))
         self._scheduler.wake_at(None)
         if record.due is None:
@@ -359,6 +361,8 @@ class DurableCalls:
         finish = finishing(record, error)
         await self.host.store.commit(finish)
         note_finished(record, finish)
+        if self.host.quotas is not None:
+            self.host.quotas.note_stored(record)
 
     @contextlib.asynccontextmanager
     async def _locked(self, key: CallKey) -> AsyncIterator[None]:

@@ -10,9 +10,11 @@ from typing import Any, Protocol
 
 from agentstream.client import CONTROL, Client, Dialer, Middleware, Options, control_definition, find, url_dialer
 from agentstream.errors import CommandError, ErrorCode, InvocationFailed
+from agentstream.host._access import Authorize
 from agentstream.host._connection import SHUTTING_DOWN, ServerConnection
 from agentstream.host._control import ServedControl
 from agentstream.host._durable_calls import DurableCalls
+from agentstream.host._guard import Guard, report_auth
 from agentstream.host._health import Health
 from agentstream.host._invocation import Invocation
 from agentstream.host._principal import Principal, is_expired, principal_to_plain
@@ -44,6 +46,8 @@ class Host:
         store: Store,
         limits: Limits,
         auth: Auth | None,
+        authorize: Authorize | None,
+        exposed: bool,
         resources: Mapping[Any, object],
         remotes: Mapping[str, str | tuple[str, str]],
         debug: bool,
@@ -60,6 +64,8 @@ class Host:
         """What effects get their models from."""
         self.middleware, self.is_operator = middleware, is_operator
         self.health = Health(self)
+        self.guard = Guard(self, authorize, exposed)
+        self.quotas = self.guard.quotas
         self.sessions = Sessions(limits, store)
         self.durable = DurableCalls(self)
         self.running: dict[Invocation, None] = {}
@@ -67,13 +73,15 @@ class Host:
         self.connections: set[ServerConnection] = set()
         self.draining = False
         self.served = {**self.agents, CONTROL: control_definition(ServedControl)}
-        self._inside = self.dialer()
+        self._inside = self.dialer(from_agent=True)
+        self._front = self._inside if authorize is None else self.dialer(from_agent=False)
         dialers = {
             remote: url_dialer(remote, limits) if isinstance(remote, str) else url_dialer(remote[0], limits, remote[1])
             for remote in remotes.values()
         }
         self.routes = {agent: dialers[remote] for agent, remote in remotes.items() if agent not in self.agents}
         self._client = Client(self._inside, self.routes, Options(middleware=middleware))
+        self._front_client = Client(self._front, self.routes, Options(middleware=middleware))
         self._quiet: Waiter | None = None
 
     async def start(self) -> None:
@@ -93,25 +101,33 @@ class Host:
         connection = self.connection_type(self, link, headers, inside=inside)
         self.connections.add(connection)
         connection.when_over(lambda: self.connections.discard(connection))
+        if not inside:
+            self.guard.arrived(connection)
         if self.draining and not inside:
             connection.say_goodbye(InvocationFailed(SHUTTING_DOWN, ErrorCode.UNAVAILABLE))
         return connection
 
-    def dialer(self) -> Dialer:
-        """A way in with no socket. Its calls are encoded, checked and given credit as any others are."""
+    def dialer(self, *, from_agent: bool | None = None) -> Dialer:
+        """A way in with no socket. Its calls are encoded, checked and given credit as any others are.
+
+        `from_agent` is what `authorize` is told of them. With None they are the owner's, and it is not asked.
+        """
 
         async def opener(opened: Callable[[Link], None], failed: Callable[[str], None]) -> None:
             near, far = MemoryLink.pair()
-            self.accept(far, {}, inside=True)
+            connection = self.accept(far, {}, inside=True)
+            if from_agent is not None:
+                self.guard.watch(connection, from_agent=from_agent)
             opened(near)
 
         return Dialer("this process", opener, self.limits, heartbeats=False)
 
-    def client_for(self, principal: Principal | None) -> Client:
+    def client_for(self, principal: Principal | None, *, from_agent: bool = False) -> Client:
         """A client inside this process, whose calls are made for that principal."""
+        client = self._client if from_agent else self._front_client
         if principal is None:
-            return self._client
-        return self._client._view(Options(principal=principal_to_plain(principal), middleware=self.middleware))
+            return client
+        return client._view(Options(principal=principal_to_plain(principal), middleware=self.middleware))
 
     async def authenticate(self, headers: Mapping[str, str]) -> Principal | None:
         """None if the app has no `auth`. Raises `InvocationFailed` for a caller that may not come in."""
@@ -119,10 +135,10 @@ class Host:
             return None
         try:
             principal = await self.auth(headers)
-        except CommandError:
+        except InvocationFailed:
             raise
         except Exception as raised:
-            raise InvocationFailed(report("auth", raised, False)) from None
+            raise InvocationFailed(report_auth(raised, headers)) from None
         if not isinstance(principal, Principal | None):
             wrong = TypeError(f"auth must return a Principal or None, not {type(principal).__name__}")
             raise InvocationFailed(report("auth", wrong, False))
@@ -180,7 +196,7 @@ class Host:
         await self.sessions.close()
         for connection in list(self.connections):
             connection.close(SHUTTING_DOWN, GOING_AWAY)
-        for dialer in {self._inside, *self.routes.values()}:
+        for dialer in {self._inside, self._front, *self.routes.values()}:
             await dialer.close()
         for connection in list(self.connections):
             await self.loop.until(connection.when_over)

@@ -29,6 +29,7 @@ from agentstream.transport import Exchange, Output, Taken, pack, report
 
 if TYPE_CHECKING:
     from agentstream.host._host import Host
+    from agentstream.host._quotas import Account
 
 log = logging.getLogger("agentstream")
 
@@ -39,6 +40,7 @@ class Invocation(Exchange, Origin):
     root: Output | None = None
     """A streaming call's stream. It exists from the start, with a source that stands in."""
     patient = False
+    account: Account | None = None
     _job: Job | None = None
     _timer: Timer | None = None
     _copy: StateCopy | None = None
@@ -100,6 +102,8 @@ class Invocation(Exchange, Origin):
         if timeout is not None:
             self.expires = monotonic() + timeout
             self._timer = self.host.loop.later(max(0.0, timeout), self.time_out)
+        if self.host.quotas is not None and not self.host.quotas.admit(self):
+            return
         if self.method.concurrent:
             self.begin()
         else:
@@ -109,6 +113,8 @@ class Invocation(Exchange, Origin):
         if self.host.may_begin is not None and not self.host.may_begin(self):
             return
         self._began, self._has_turn = True, not self.method.concurrent
+        if self.account is not None:
+            self.account.queued.discard(self)
         try:
             self._kwargs = self._arguments()
         except InvalidValue as error:
@@ -251,6 +257,8 @@ class Invocation(Exchange, Origin):
 
     def _leave(self) -> None:
         self._finished()
+        if self.account is not None:
+            self.account.leave(self)
         self.host.sessions.leave(self.session)
         self.host.call_over(self)
 

@@ -92,6 +92,7 @@ class Journal(Log):
         self._write()
         self.pump()
         self.call.space.trim()
+        self.call.weigh()
         if self.recorder is not None:
             self.recorder.wake()
 

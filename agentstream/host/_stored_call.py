@@ -169,8 +169,14 @@ class StoredCall(DurableExchange):
         else:
             self._when_stopped.append(callback)
 
+    def weigh(self) -> None:
+        """Tells its principal's account what it takes of the store."""
+        if (quotas := self.host.quotas) is not None and (refusal := quotas.note_stored(self.stored, self.space.used)):
+            self.fail(refusal)
+
     def run_over(self) -> None:
         self.run = None
+        self.weigh()
         while self._when_stopped:
             self._when_stopped.pop()()
         self._cancel_timers()

@@ -27,7 +27,7 @@ class Handler:
     async def serve(self, visit: Visit, path: Mapping[str, str]) -> None:
         route, host, headers = self._route, visit.host, visit.headers
         visit.label = route.label
-        principal = None if route.acl is Acl.ANYONE else await host.authenticate(dict(headers))
+        principal = await visit.admit(anyone=route.acl is Acl.ANYONE, resumable=route.durable)
         body, client = await visit.body(), host.client_for(principal)
         query = parse_qsl(visit.scope["query_string"].decode(errors="replace"), keep_blank_values=True)
         # A page that was reloaded can give a new EventSource no header, so the query serves too.

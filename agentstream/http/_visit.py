@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from contextvars import copy_context
+from time import time
 from types import MappingProxyType
 from typing import Final
 
@@ -10,10 +11,10 @@ from starlette.datastructures import Headers
 from starlette.types import Message, Receive, Scope, Send
 
 from agentstream.client import MOST_METADATA
-from agentstream.errors import AgentStreamError, ErrorCode
-from agentstream.host import Host
+from agentstream.errors import AgentStreamError, CommandError, ErrorCode
+from agentstream.host import EXPIRED, Host, Principal
 from agentstream.http._problems import Refusal, problem, public
-from agentstream.streams import Job, is_interruption, wake
+from agentstream.streams import Job, Timer, is_interruption, wake
 
 CUT: Final = "agentstream.cut"
 """In a scope's state, under our own server: a function that resets the socket. ASGI has no way to do that."""
@@ -42,6 +43,7 @@ class Visit:
         """Ends a response that has started."""
         self._started = self._complete = self._sending = self._gone = False
         self._watcher: Job | None = None
+        self._expiry: Timer | None = None
         self._left = host.loop.waiter()
 
     async def run(self, work: Callable[["Visit"], Awaitable[None]]) -> None:
@@ -70,7 +72,26 @@ class Visit:
             self._job.stop(self.label)
             if self._watcher is not None:
                 self._watcher.stop(self.label)
+            if self._expiry is not None:
+                self._expiry.cancel()
             self.host.guest_over(self)
+
+    async def admit(self, *, anyone: bool = False, resumable: bool = False) -> Principal | None:
+        """Finds who is calling, and counts the request. It will last no longer than their credentials."""
+        host = self.host
+        principal = None if anyone else await host.authenticate(dict(self.headers))
+        if host.quotas is not None:
+            host.quotas.account(principal).count_call()
+
+        def expire() -> None:
+            if resumable and self._started:
+                self._leave()  # After an error event, an EventSource would not come back for the rest.
+            else:
+                self.fail(CommandError(EXPIRED, ErrorCode.UNAUTHORIZED))
+
+        if principal is not None and principal.expires is not None:
+            self._expiry = host.loop.later(max(0.0, principal.expires.timestamp() - time()), expire)
+        return principal
 
     def fail(self, error: AgentStreamError) -> None:
         if self._sending:

@@ -18,7 +18,7 @@ from starlette.types import Message, Scope
 
 from agentstream.client import find
 from agentstream.errors import AgentStreamError, ErrorCode, InvocationFailed
-from agentstream.host import Host
+from agentstream.host import Host, Principal
 from agentstream.mcp._tools import tools_of
 
 _CLIENT = "agentstream.client"
@@ -32,6 +32,7 @@ class Visit(Protocol):
     label: str
     last_words: Callable[[AgentStreamError], bytes] | None
 
+    async def admit(self) -> Principal | None: ...
     def metadata(self) -> Mapping[str, str]: ...
     async def body(self) -> bytes: ...
     async def receive(self) -> Message: ...
@@ -53,7 +54,7 @@ class McpServer:
 
     async def serve(self, visit: Visit, path: Mapping[str, str]) -> None:
         visit.label = "MCP"
-        principal = await self._host.authenticate(dict(visit.headers))
+        principal = await visit.admit()
         body = await visit.body()
         method, request_id = _peek(body)
         # Before the revision of 2026, a client cancels with a second request. The id of a session tells whose it is.

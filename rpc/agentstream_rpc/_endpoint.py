@@ -122,8 +122,8 @@ class Endpoint:
         }
         self.writer.control([wire.HELLO, wire.VERSION, options])
 
-    def goodbye(self, failure: Failure) -> None:
-        self.writer.control([wire.GOODBYE, self.last_call, failure], 20_000)
+    def goodbye(self, failure: Failure, last: int | None = None) -> None:
+        self.writer.control([wire.GOODBYE, last or self.last_call, failure], 20_000)
 
     def last_words(self, failure: Failure) -> bytes:
         """A message with GOODBYE alone, for a connection that closes without sending what waits."""
