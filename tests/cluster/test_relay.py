@@ -211,7 +211,7 @@ async def test_the_principal_goes_along(database):
                 await other.attach("hers")
 
 
-@pytest.mark.parametrize("header", ["", "name True nonce " + "0" * 64, "é"])
+@pytest.mark.parametrize("header", ["", "name nonce " + "0" * 64, "é"])
 async def test_a_client_cannot_pass_for_a_server(database, header):
     async with cluster(database, 1) as (member,):
         with pytest.raises((CommandError, Disconnected), match="proof of a peer is wrong"):

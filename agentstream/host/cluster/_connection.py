@@ -25,7 +25,7 @@ class ClusterConnection(ServerConnection):
     def __init__(self, host: ClusterHost, link: Link, headers: Mapping[str, str], *, inside: bool = False) -> None:
         super().__init__(host, link, headers, inside=inside)
         self.from_peer = False
-        """Another server relays a client's connection over it, and says for whom each call is made."""
+        """Another server relays a client's connection over it, and has checked that client. So it counts as inside."""
         self.peers: dict[int, Peer] = {}
 
     def greeted(self, options: dict[str, Any]) -> None:
@@ -34,8 +34,8 @@ class ClusterConnection(ServerConnection):
         elif (checked := check_greeting(self.host.store.secret, self.host.store.epoch or 0, header)) is None:
             self._refuse(CommandError("the proof of a peer is wrong, or for another server", ErrorCode.UNAUTHORIZED))
         else:
-            self.name, self.inside, proof = checked
-            self.from_peer = self._welcomed = True
+            self.name, proof = checked
+            self.from_peer = self.inside = self._welcomed = True
             self.core.hello(connection=self.name, features=["durable"], store=proof)
             self._start_heartbeat()
 
@@ -67,10 +67,8 @@ class ClusterConnection(ServerConnection):
         return True
 
     def serve(self, request: Request | Resume) -> None:
-        if self.from_peer:
-            self.principal = principal_from_plain(request.options.get("principal"))
-            if is_large(request):
-                self.core.accept(request.id, "", "", [])  # It will not be sent back, so the relay can let go of it.
+        if self.from_peer and is_large(request):
+            self.core.accept(request.id, "", "", [])  # It will not be sent back, so the relay can let go of it.
         super().requested(request)
 
     def send_back(self, request: Request | Resume) -> None:
@@ -79,7 +77,7 @@ class ClusterConnection(ServerConnection):
 
     def peer(self, member: Member) -> Peer:
         if (peer := self.peers.get(member.epoch)) is None:
-            peer = self.peers[member.epoch] = Peer(self.host, member, self.name, self.inside)
+            peer = self.peers[member.epoch] = Peer(self.host, member, self.name)
         return peer
 
     def part_from(self, epoch: int) -> None:
@@ -87,7 +85,7 @@ class ClusterConnection(ServerConnection):
 
     def _subject(self, request: Request | Resume) -> str | CallKey | None:
         """The session or the durable call that decides where a request goes. None if any server can answer it."""
-        if self._refusal is not None or (not self.from_peer and is_expired(self.principal)):
+        if self._refusal is not None or is_expired(self.principal):
             return None
         host = self.host
         try:

@@ -198,9 +198,8 @@ class Leases:
 
     async def _join(self) -> None:
         asked = monotonic()
-        epoch = await self._store.join(self._url, self._seconds * _GRANTED)
+        await self._store.join(self._url, self._seconds * _GRANTED)
         if not self._stopped:
-            self.held[home_of(epoch)] = True
             self._set_deadline(asked + self._seconds * _TRUSTED)
 
     async def _renew(self) -> None:

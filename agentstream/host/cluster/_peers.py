@@ -27,13 +27,12 @@ def _proof(secret: bytes, role: str, epoch: int, claim: str) -> str:
     return hmac.new(secret, f"{role} {epoch} {claim}".encode(), "sha256").hexdigest()
 
 
-def check_greeting(secret: bytes, epoch: int, header: str) -> tuple[str, bool, str] | None:
-    """For a true peer: the name of the connection that it relays, whether that is an inside one, and our own proof."""
+def check_greeting(secret: bytes, epoch: int, header: str) -> tuple[str, str] | None:
+    """For a true peer: the name of the connection that it relays, and our own proof."""
     claim, _, proof = header.rpartition(" ")
     if not hmac.compare_digest(proof.encode(), _proof(secret, "caller", epoch, claim).encode()):
         return None
-    name, inside, _ = claim.split()
-    return name, inside == "True", _proof(secret, "owner", epoch, claim)
+    return claim.partition(" ")[0], _proof(secret, "owner", epoch, claim)
 
 
 class Peer:
@@ -43,8 +42,8 @@ class Peer:
     loss of a connection.
     """
 
-    def __init__(self, host: ClusterHost, owner: Member, name: str, inside: bool) -> None:
-        secret, claim = host.store.secret, f"{name} {inside} {secrets.token_hex(12)}"
+    def __init__(self, host: ClusterHost, owner: Member, name: str) -> None:
+        secret, claim = host.store.secret, f"{name} {secrets.token_hex(12)}"
         headers = {HEADER: f"{claim} {_proof(secret, 'caller', owner.epoch, claim)}"}
         self._expected = _proof(secret, "owner", owner.epoch, claim)
 

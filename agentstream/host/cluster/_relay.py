@@ -49,7 +49,7 @@ class Relay(CallListener):
         self._connection, self._host, self._id = connection, connection.host, request.id
         self._request, self._subject = request, subject
         self._options = {key: value for key, value in request.options.items() if key != "credit"}
-        if not (connection.inside or connection.from_peer):
+        if not connection.inside:
             self._options["principal"] = principal_to_plain(connection.principal)
         self._upstream: ClientConnection | None = None
         self._timer: Timer | None = None
