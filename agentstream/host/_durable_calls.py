@@ -318,6 +318,9 @@ class DurableCalls:
         self._unrecorded[finish.key] = finish
         self._scheduler.wake_at(now() + 1000)
 
+    def is_admitting(self) -> bool:
+        return bool(self._locks)
+
     def has_unrecorded(self) -> bool:
         return bool(self._unrecorded)
 

@@ -102,7 +102,7 @@ async def test_a_close_and_a_cancel_reach_the_owner(pair, relayed):
     await until(lambda: open_producers(pair[0]), 0)
 
 
-async def test_the_relay_adds_no_buffer(pair):
+async def test_the_relay_asks_for_no_more_items_than_its_reader_does(pair):
     owner, front = pair
     assert await front.ledger().numbers(ENDLESS).take(3).collect() == [0, 1, 2]
     await until(owner.ledger().counts, (3, 0))
@@ -209,6 +209,21 @@ async def test_the_principal_goes_along(database):
         async with connect(front.url, token="bob") as other:
             with pytest.raises(CommandError, match="no call"):
                 await other.attach("hers")
+
+
+async def test_a_relayed_call_is_authorized_once(database):
+    asked = []
+
+    def authorize(access):
+        asked.append((access.principal.name, access.method))
+        return access.method != "append"
+
+    async with cluster(database, token="ann", auth=by_token, authorize=authorize) as (owner, front):
+        await owner.ledger().counts()
+        with pytest.raises(CommandError, match="ann may not call"):
+            await front.ledger().append("entry")
+        assert await front.ledger().entries() == []
+    assert asked == [("ann", "counts"), ("ann", "append"), ("ann", "entries")]
 
 
 @pytest.mark.parametrize("header", ["", "name nonce " + "0" * 64, "é"])

@@ -36,6 +36,7 @@ class ClusterConnection(ServerConnection):
         else:
             self.name, proof = checked
             self.from_peer = self.inside = self._welcomed = True
+            self.host.guard.admit(self)
             self.core.hello(connection=self.name, features=["durable"], store=proof)
             self._start_heartbeat()
 

@@ -39,6 +39,7 @@ class Leases:
         self._deadline = math.inf
         self._alarm: Timer | None = None
         self._owners: dict[str, Member] = {}
+        self._epochs: set[int] = set()
         self._wanted: dict[str, list[Found]] = {}
         self._releasing: set[str] = set()
         self._claiming = self._stopped = False
@@ -135,23 +136,23 @@ class Leases:
 
     def sweep(self) -> None:
         """Frees the sessions that are not loaded, and that nobody has asked for since the last time."""
-        in_use = {call.stored.session for call in self._host.durable.live.values()}
-        unused = [
-            session
-            for session, asked_for in self.held.items()
-            if not (asked_for or session in in_use or self._host.sessions.get(session))
-        ]
-        self.held.update(dict.fromkeys(self.held, False))
-        self._give_up(unused)
+        live = {call.stored.session for call in self._host.durable.live.values()}
+        self._give_up(live, lambda name: self._host.sessions.get(name) is not None)
 
     def hand_over(self) -> None:
         """Frees the sessions that have no call."""
-        get = self._host.sessions.get
-        self._give_up([name for name in self.held if (session := get(name)) is None or not session.calls])
+        get, durable = self._host.sessions.get, self._host.durable
+        if not durable.is_admitting():  # A durable call is in no session before it is stored, or while its end is.
+            self._give_up(
+                {call.stored.session for call in durable.live.values() if call.run is not None},
+                lambda name: (session := get(name)) is not None and session.calls > 0,
+            )
 
-    def _give_up(self, names: list[str]) -> None:
+    def _give_up(self, keep: set[str], in_use: Callable[[str], bool]) -> None:
         epoch, host = self._store.epoch, self._host
-        names = [name for name in names if name != home_of(epoch or 0)]
+        keep.add(home_of(epoch or 0))
+        names = [name for name, asked_for in self.held.items() if not (asked_for or name in keep or in_use(name))]
+        self.held.update(dict.fromkeys(self.held, False))
         if not names or host.durable.has_unrecorded():
             return
         for name in names:
@@ -213,6 +214,9 @@ class Leases:
             return
         self._set_deadline(asked + self._seconds * _TRUSTED)
         host.keep_only(epochs)
+        if self._epochs - epochs:
+            self._owners.clear()
+        self._epochs = epochs
         for session in () if host.draining else orphans:
             self.doubt(session)
             self.find(session, lambda owner: None)

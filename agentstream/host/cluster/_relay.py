@@ -157,7 +157,7 @@ class Relay(CallListener):
         output = None if self._root is None else core.open_incoming(self._id)
         _, agent, identity, method, streaming, payload, *_ = request
         core.call(self._id, agent, identity, method, streaming, payload, inputs, options, output)
-        if len(payload) <= _SMALL:
+        if len(payload) <= _SMALL:  # Too little to count, though it is kept in case the call is sent back.
             self._release_credit()
         if self._root is not None and output is not None:
             self._root.plug(output)
@@ -178,7 +178,7 @@ class Relay(CallListener):
     # ---- From the owner
 
     def accepted(self, agent: str, method: str, reading: Sequence[Reading]) -> None:
-        self._release_credit()
+        self._drop_arguments()
         core, upstream = self._connection.core, self._upstream
         if not self._durable or upstream is None:
             return
@@ -298,7 +298,7 @@ class Relay(CallListener):
             return
         self._over = True
         if release:
-            self._release_credit()
+            self._drop_arguments()
         if self._timer is not None:
             self._timer.cancel()
         if self._connection.core.calls.get(self._id) is self:
@@ -307,6 +307,11 @@ class Relay(CallListener):
             self._upstream.core.calls.pop(self._id, None)
         if not self._durable:
             self._host.guest_over(self)
+
+    def _drop_arguments(self) -> None:
+        self._release_credit()
+        if isinstance(self._request, Request):
+            self._request = self._request._replace(payload=b"")
 
     def _release_credit(self) -> None:
         if size := self._credit:
