@@ -92,7 +92,7 @@ def server_process(target, *arguments, **popen):
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **popen) as process:
         try:
             line = process.stdout.readline()
-            assert "ws://" in line, f"the server did not start: {line!r}"
+            assert "ws://" in line or "wss://" in line, f"the server did not start: {line!r}"
             process.url = line.split()[-1]
             yield process
         finally:

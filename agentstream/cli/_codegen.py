@@ -4,7 +4,8 @@ from pathlib import Path
 
 import click
 
-from agentstream.cli._source import load_manifest, token_option
+from agentstream.cli._credentials import credential_options
+from agentstream.cli._source import load_manifest
 from agentstream_codegen import LANGUAGES, CodegenError, Options, generate, parse_manifest, stale_files, write_files
 
 
@@ -15,7 +16,7 @@ from agentstream_codegen import LANGUAGES, CodegenError, Options, generate, pars
 @click.option("--check", is_flag=True, help="Write nothing, and exit with 1 if the folder is stale.")
 @click.option("--sync", is_flag=True, help="Python: also write clients for agentstream.sync.")
 @click.option("--package", metavar="NAME", help="Java and Scala: the package of the generated code.")
-@token_option
+@credential_options
 def codegen(source: str, lang: str, out: Path, check: bool, sync: bool, package: str | None, token: str | None) -> None:
     """Write typed clients for the agents in SOURCE: a ws:// URL, a manifest file, or a file or module to serve.
 

@@ -6,14 +6,15 @@ from collections.abc import Iterator, Sequence
 import click
 
 from agentstream import schema
-from agentstream.cli._source import load_manifest, token_option
+from agentstream.cli._credentials import credential_options
+from agentstream.cli._source import load_manifest
 from agentstream.schema import MISSING, AgentDef, Field, Manifest, MethodDef, default_json, type_text
 
 
 @click.command()
 @click.argument("source")
 @click.option("--json", "as_json", is_flag=True, help="Print the manifest.")
-@token_option
+@credential_options
 def describe(source: str, as_json: bool, token: str | None) -> None:
     """Print the agents in SOURCE: a ws:// URL, a manifest file, or a file or module to serve."""
     document = load_manifest(source, token)

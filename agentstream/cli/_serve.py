@@ -4,6 +4,7 @@ import asyncio
 import gc
 import logging
 import signal
+import ssl
 import sys
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import click
 
 from agentstream.app import App
 from agentstream.app import serve as serving
+from agentstream.cli._exposure import exposure_options, guard, server_tls
 from agentstream.cli._run import run
 from agentstream.cli.project._config import find_project, require_project
 from agentstream.cli.project._load import routed_app
@@ -30,6 +32,7 @@ _YOUNG_OBJECTS = 20_000
     "--store", metavar="URL", help=f"Where state and durable calls are kept.  [default: the app's, or {DEFAULT_STORE}]"
 )
 @click.option("--advertise", metavar="URL", help="In a cluster: where the other servers reach this one.")
+@exposure_options
 @click.option("--mcp", is_flag=True, help="Serve the methods as MCP tools too, at /mcp.")
 @click.option("--debug", is_flag=True, help="Send callers the text of unexpected exceptions.")
 @click.option("--reload", is_flag=True, help="For development: start again when a source file changes.")
@@ -40,6 +43,9 @@ def serve(
     port: int | None,
     store: str | None,
     advertise: str | None,
+    allow_anonymous: bool,
+    tls_cert: Path | None,
+    tls_key: Path | None,
     mcp: bool,
     debug: bool,
     reload: bool,
@@ -54,7 +60,8 @@ def serve(
         from agentstream.cli.project._release import released_app
 
         app, released = released_app(release)
-        host, port = released.host, released.port
+        host, port, allow_anonymous = released.host, released.port, released.allow_anonymous
+        tls_cert, tls_key = (Path(each) if each else None for each in (released.tls_cert, released.tls_key))
     else:
         project = None if target else require_project()
         host = (host or (project.host if project else "127.0.0.1")).strip()
@@ -69,7 +76,8 @@ def serve(
     app._advertise = advertise or app._advertise
     app._debug |= debug
     app._mcp |= mcp
-    run(_serve(app, host, port))
+    guard(app, host, allow_anonymous)
+    run(_serve(app, host, port, server_tls(tls_cert, tls_key), allow_anonymous))
 
 
 def _reload(target: str | None, host: str, port: int) -> None:
@@ -92,7 +100,7 @@ def _calm_the_collector() -> None:
         gc.set_threshold(_YOUNG_OBJECTS)
 
 
-async def _serve(app: App, host: str, port: int) -> None:
+async def _serve(app: App, host: str, port: int, tls: ssl.SSLContext | None, allow_anonymous: bool) -> None:
     loop, stopping = asyncio.get_running_loop(), asyncio.Event()
 
     def stop(number: int, frame: object) -> None:
@@ -100,7 +108,7 @@ async def _serve(app: App, host: str, port: int) -> None:
             signal.signal(each, signal.SIG_DFL)
         loop.call_soon_threadsafe(stopping.set)
 
-    async with serving(app, host=host, port=port) as server:
+    async with serving(app, host=host, port=port, ssl=tls, allow_anonymous=allow_anonymous) as server:
         _calm_the_collector()
         for each in _STOP_SIGNALS:
             signal.signal(each, stop)

@@ -9,14 +9,11 @@ from typing import Any
 
 import click
 
+from agentstream.cli._credentials import dial
 from agentstream.errors import AgentStreamError, ErrorCode
 
 MOST_MANIFEST_BYTES = 64 << 20
 _SECONDS = 30.0
-
-token_option = click.option(
-    "--token", envvar="AGENTSTREAM_TOKEN", show_envvar=True, help="The bearer token for a server that asks for one."
-)
 
 
 def load_manifest(source: str, token: str | None = None) -> Any:
@@ -41,10 +38,8 @@ def load_manifest(source: str, token: str | None = None) -> Any:
 
 
 async def _fetch(url: str, token: str | None) -> Any:
-    from agentstream.client import connect
-
     try:
-        async with connect(url, token=token) as client:
+        async with dial(url, token) as client:
             return await client.with_timeout(_SECONDS).manifest()
     except AgentStreamError as error:
         if error.code is ErrorCode.UNAUTHORIZED and token is None:

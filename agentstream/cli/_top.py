@@ -9,11 +9,11 @@ from collections.abc import Iterator
 import attrs
 import click
 
-from agentstream.cli._source import token_option
+from agentstream.cli._credentials import credential_options, dial
 from agentstream.cli.invoke._console import SECONDS_TO_ANSWER, Console, printable
 from agentstream.cli.invoke._endings import SUCCEEDED, Ending
 from agentstream.cli.invoke._options import server_url, url_option
-from agentstream.client import Activity, CallActivity, SessionActivity, StreamActivity, connect
+from agentstream.client import Activity, CallActivity, SessionActivity, StreamActivity
 
 _HOME, _CLEAR_LINE, _CLEAR_BELOW = "\x1b[H", "\x1b[K", "\x1b[J"
 _SHORTEST, _LONGEST = 0.05, 3600
@@ -29,7 +29,7 @@ def _seconds(context: click.Context, parameter: click.Parameter, value: float) -
 
 @click.command()
 @url_option
-@token_option
+@credential_options
 @click.option("--once", is_flag=True, help="Print one report, and exit.")
 @click.option(
     "--interval", metavar="SECONDS", default=1.0, show_default=True, callback=_seconds, help="Rates are over this time."
@@ -41,7 +41,7 @@ def top(url: str | None, token: str | None, once: bool, interval: float, format:
     redraws = format == "text" and not once and sys.stdout.isatty()
 
     async def work() -> Ending:
-        async with connect(server_url(url), token=token) as client:
+        async with dial(server_url(url), token) as client:
             asking = client.with_timeout(SECONDS_TO_ANSWER)
             now: Activity = await asking._ask(asking._dialer, "activity")
             wait = interval if now.total_streams else 0  # With no stream, the first report has no rate to wait for.

@@ -14,6 +14,7 @@ from typing import Any
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 from uvicorn import Config
+from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 from uvicorn.server import ServerState
 
 from agentstream.http._visit import CUT, LAST_WORDS
@@ -29,6 +30,12 @@ def _abort(protocol: Any) -> None:
         protocol.transport.abort()
 
 
+class _WebSocket(WebSocketsSansIOProtocol):
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.conn.debug = False  # Or a log at DEBUG would have the headers and the greeting, credentials and all.
+        super().connection_made(transport)
+
+
 class AsgiListener:
     """The counterpart of `transport.Listener`."""
 
@@ -41,7 +48,7 @@ class AsgiListener:
             lifespan="off",
             log_config=None,
             proxy_headers=False,
-            ws="websockets-sansio",
+            ws=_WebSocket,
             ws_max_size=MAX_MESSAGE,
             ws_ping_interval=None,
             ws_per_message_deflate=False,
@@ -52,7 +59,13 @@ class AsgiListener:
         self._loop = asyncio.get_running_loop()
         # Accepted sockets inherit it. asyncio would set it only on those of a socket that names its protocol.
         bound.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self._server = await self._loop.create_server(self._protocol, sock=bound, ssl=ssl, backlog=_BACKLOG)
+        self._server = await self._loop.create_server(
+            self._protocol,
+            sock=bound,
+            ssl=ssl,
+            backlog=_BACKLOG,
+            ssl_handshake_timeout=GREETING_TIMEOUT if ssl else None,
+        )
         self._set_date()
 
     def stop_accepting(self) -> None:

@@ -13,7 +13,7 @@ from starlette.types import Receive, Scope, Send
 from agentstream.host import Host
 from agentstream.http._visit import CUT, LAST_WORDS, cut_socket
 from agentstream.streams import Job, Timer, Waiter, current_loop, is_interruption, wake
-from agentstream.transport import HIGH_WATER, MAX_MESSAGE, SUBPROTOCOL, Link, origin_refusal
+from agentstream.transport import HIGH_WATER, MAX_MESSAGE, SUBPROTOCOL, Link, host_refusal, origin_refusal
 
 _TOO_BIG = 1009
 
@@ -22,7 +22,9 @@ async def serve_rpc(host: Host, origins: Collection[str], scope: Scope, receive:
     if (await receive())["type"] != "websocket.connect":
         return
     headers = {name.decode("latin-1").lower(): value.decode("latin-1") for name, value in scope["headers"]}
-    if refusal := origin_refusal(headers.get("origin"), origins):
+    if refusal := host_refusal(headers.get("host"), (scope.get("server") or [None])[0], origins):
+        await reject(scope, receive, send, 421, refusal)
+    elif refusal := origin_refusal(headers.get("origin"), origins):
         await reject(scope, receive, send, 403, refusal)
     elif SUBPROTOCOL not in scope.get("subprotocols", ()):
         await reject(scope, receive, send, 400, f"This server speaks only the subprotocol {SUBPROTOCOL}.\n")

@@ -8,8 +8,9 @@ from agentstream.transport._link import GOING_AWAY, HIGH_WATER, REFUSED, Link, M
 from agentstream.transport._log import Entry, Log, Recorder
 from agentstream.transport._outbound import Outbound, check_room, close_all, send_all, too_many_streams
 from agentstream.transport._resumable import DurableExchange, Resumable
+from agentstream.transport._sites import host_refusal, hostname, is_address, is_loopback, origin_refusal
 from agentstream.transport._sockets import Listener, bind, dial, reason_of
-from agentstream.transport._websocket import GREETING_TIMEOUT, ClientLink, is_loopback, origin_refusal
+from agentstream.transport._websocket import GREETING_TIMEOUT, ClientLink
 from agentstream_rpc import (
     MAX_MESSAGE,
     MAX_STREAMS_IN_VALUE,
@@ -63,6 +64,9 @@ __all__ = [
     "close_all",
     "dial",
     "from_failure",
+    "host_refusal",
+    "hostname",
+    "is_address",
     "is_loopback",
     "misfit",
     "origin_refusal",

@@ -10,7 +10,7 @@ from typing import Any
 from agentstream.errors import AgentStreamError, ErrorCode
 from agentstream.streams import AsyncioLoop, Waiter, current_loop, wake
 from agentstream.transport._link import HIGH_WATER, Link
-from agentstream.transport._websocket import Probe, ServerLink, WebSocketLink
+from agentstream.transport._websocket import GREETING_TIMEOUT, Probe, ServerLink, WebSocketLink
 
 _BACKLOG = 2048
 
@@ -88,10 +88,14 @@ class Listener:
         self._emptied: Waiter | None = None
 
     async def start(self, bound: socket.socket, ssl: SSLContext | None) -> None:
-        loop = current_loop()
+        loop, self._address = current_loop(), bound.getsockname()[0]
         if isinstance(loop, AsyncioLoop):
             server = await loop.native.create_server(
-                lambda: _Driver(self._new_link()), sock=bound, ssl=ssl, backlog=_BACKLOG
+                lambda: _Driver(self._new_link()),
+                sock=bound,
+                ssl=ssl,
+                backlog=_BACKLOG,
+                ssl_handshake_timeout=GREETING_TIMEOUT if ssl else None,
             )
             self.stop_accepting: Callable[[], None] = server.close
         else:
@@ -110,7 +114,7 @@ class Listener:
             await self._emptied
 
     def _new_link(self) -> ServerLink:
-        return ServerLink(self._origins, self._opened, self._links.add, self._gone, self._probe)
+        return ServerLink(self._address, self._origins, self._opened, self._links.add, self._gone, self._probe)
 
     def _gone(self, link: ServerLink) -> None:
         self._links.discard(link)

@@ -1,11 +1,9 @@
 """A link over a WebSocket: the `websockets` protocol object between a socket and a connection."""
 
-import ipaddress
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from http import HTTPStatus
 from typing import Protocol
-from urllib.parse import urlsplit
 
 from websockets.client import ClientProtocol
 from websockets.frames import Frame, Opcode
@@ -17,6 +15,7 @@ from websockets.uri import WebSocketURI
 
 from agentstream.streams import Timer, current_loop
 from agentstream.transport._link import Link
+from agentstream.transport._sites import host_refusal, origin_refusal
 from agentstream_rpc import MAX_MESSAGE, SUBPROTOCOL
 
 GREETING_TIMEOUT = 10.0
@@ -37,30 +36,12 @@ class Socket(Protocol):
     def abort(self) -> None: ...
 
 
-def is_loopback(host: str | None) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
-    except ValueError:
-        return False
-
-
-def origin_refusal(origin: str | None, allowed: Collection[str]) -> str | None:
-    """Why a web page of this origin may not connect, if it may not. Programs other than browsers send no origin."""
-    if origin is None or "*" in allowed or origin.lower() in allowed:
-        return None
-    try:
-        if is_loopback(urlsplit(origin).hostname):
-            return None
-    except ValueError:
-        pass
-    return "Pages from this origin may not connect. The server lists those that may in App(origins=[...]).\n"
-
-
 class WebSocketLink(Link):
     """The socket's driver calls `made`, `received`, `set_writable` and `lost`."""
 
     def __init__(self, protocol: ClientProtocol | ServerProtocol) -> None:
         self._protocol = protocol
+        protocol.debug = False  # Or a log at DEBUG would have the headers and the greeting, credentials and all.
         self._loop = current_loop()
         self._socket: Socket | None = None
         self._timer: Timer | None = None
@@ -185,13 +166,14 @@ class ClientLink(WebSocketLink):
 class ServerLink(WebSocketLink):
     def __init__(
         self,
+        address: str,
         origins: Collection[str],
         opened: Callable[[Link, Mapping[str, str]], object],
         made: Callable[["ServerLink"], None],
         gone: Callable[["ServerLink"], None],
         probe: Probe,
     ) -> None:
-        self._probe = probe
+        self._address, self._probe = address, probe
         self._server = ServerProtocol(subprotocols=[Subprotocol(SUBPROTOCOL)], max_size=MAX_MESSAGE)
         super().__init__(self._server)
         self._origins, self._on_open, self._on_made, self._on_gone = origins, opened, made, gone
@@ -205,7 +187,9 @@ class ServerLink(WebSocketLink):
         headers = {name.lower(): value for name, value in event.headers.raw_items()}
         if "upgrade" not in headers and self._probe(event.path.partition("?")[0], partial(self._reply, event)):
             return
-        if refusal := origin_refusal(headers.get("origin"), self._origins):
+        if refusal := host_refusal(headers.get("host"), self._address, self._origins):
+            response = self._server.reject(HTTPStatus.MISDIRECTED_REQUEST, refusal)
+        elif refusal := origin_refusal(headers.get("origin"), self._origins):
             response = self._server.reject(HTTPStatus.FORBIDDEN, refusal)
         else:
             response = self._server.accept(event)

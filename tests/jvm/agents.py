@@ -2,10 +2,12 @@
 
 import asyncio
 import signal
+import ssl
 import sys
 from collections import Counter as Tally
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 
 from agentstream import AgentStream, App, Limits, Principal, agent, context, serve, stream
 
@@ -104,20 +106,32 @@ class Lab:
 
 async def authenticate(headers):
     token = headers.get("authorization", "Bearer anyone").removeprefix("Bearer ")
+    if token == "ada briefly":
+        return Principal("ada", expires=datetime.now(UTC) + timedelta(seconds=4))
     return None if token == "wrong" else Principal(token)
 
 
-async def main(port):
+def tls(authority_file):
+    """Makes an authority, writes its certificate, and gives a context with one that it has issued."""
+    import trustme
+
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.cert_pem.write_to_path(authority_file)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    return context
+
+
+async def main(port, authority_file=""):
     loop = asyncio.get_running_loop()
     done = asyncio.Event()
     loop.add_signal_handler(signal.SIGTERM, done.set)
     loop.add_reader(sys.stdin, done.set)
     app = App([Writer, Lab], auth=authenticate, limits=Limits(shutdown_grace=0.2))
-    async with serve(app, port=port) as server:
+    async with serve(app, port=port, ssl=tls(authority_file) if authority_file else None) as server:
         print(server.url, flush=True)
         await done.wait()
         loop.remove_reader(sys.stdin)
 
 
 if __name__ == "__main__":
-    asyncio.run(main(int(sys.argv[1])))
+    asyncio.run(main(int(sys.argv[1]), *sys.argv[2:]))

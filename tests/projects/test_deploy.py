@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import trustme
 
 from tests.projects.support import cli, edit, free_port, new_project, read_until, started
 
@@ -56,8 +57,12 @@ def test_deploy_drains_keeps_the_store_rolls_back_and_restarts(tmp_path):
     folder, url = new_project(parent, "tally", AGENTS)
     source = folder / "tally/agents.py"
 
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(folder / "server.pem")
+
     def add():
-        return cli(folder, "invoke", "Tally()", "add", "1", "--url", url).strip()
+        return cli(folder, "invoke", "Tally()", "add", "1", "--url", url, "--ca-file", tmp_path / "ca.pem").strip()
 
     assert "--yes skips the question" in cli(folder, "deploy", code=1)
     try:
@@ -73,10 +78,11 @@ def test_deploy_drains_keeps_the_store_rolls_back_and_restarts(tmp_path):
         edit(source, "amount", "step")
         with started(folder, "invoke", "Tally()", "through_a_deploy", "--url", url) as reader:
             read_until(reader, "before")
-            output = cli(folder, "deploy", "--yes", "--allow-breaking")
+            output = cli(folder, "deploy", "--yes", "--allow-breaking", "--tls-cert", "server.pem")
             assert "Tally.add.amount: the parameter is gone" in output and "Release 2 is serving" in output
             assert (reader.stdout.read(), reader.wait()) == ("drained\n", 0)
-        assert add() == "two 3"
+        url = url.replace("ws:", "wss:")
+        assert add() == "two 3" and url in cli(folder, "status")
 
         process_id = int(re.search(r"Release 2, .* is running at .* \(process (\d+)", cli(folder, "status"))[1])
         with started(folder, "logs", "--follow", "--lines", 1) as log:

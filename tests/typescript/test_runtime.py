@@ -75,3 +75,8 @@ def test_connections(node_test, tmp_path):
 def test_durable_calls(node_test):
     with server_process(HERE / "agents.py") as server:
         node_test("durable", PYTHON_SERVER=server.url)
+
+
+def test_expiry(node_test):
+    with server_process(HERE / "guarded.py") as server:
+        node_test("expiry", PYTHON_SERVER=server.url)

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import click
 
-from agentstream.cli._source import token_option
+from agentstream.cli._credentials import credential_options, dial
 from agentstream.cli.invoke._console import SECONDS_TO_ANSWER, Console, printable
 from agentstream.cli.invoke._endings import SUCCEEDED, Ending
 from agentstream.cli.invoke._options import file_argument, id_option, named_call, server_url, url_option
-from agentstream.client import CallStatus, connect
+from agentstream.client import CallStatus
 from agentstream.schema import to_json, type_of
 
 _STATES = "scheduled", "queued", "running", "succeeded", "failed", "cancelled"
@@ -18,7 +18,7 @@ _STATES = "scheduled", "queued", "running", "succeeded", "failed", "cancelled"
 
 @click.command()
 @url_option
-@token_option
+@credential_options
 @click.option(
     "--state",
     "states",
@@ -32,7 +32,7 @@ def calls(url: str | None, token: str | None, states: tuple[str, ...], format: s
     console = Console(format, events=False)
 
     async def work() -> Ending:
-        async with connect(server_url(url), token=token) as client:
+        async with dial(server_url(url), token) as client:
             found = await client.with_timeout(SECONDS_TO_ANSWER).calls()
         found = [each for each in found if not states or each.state in states]
         node = type_of(CallStatus, "call")
@@ -61,14 +61,14 @@ def _time(when: datetime) -> str:
 @file_argument
 @id_option
 @url_option
-@token_option
+@credential_options
 def cancel(file: Path | None, call_id: str | None, url: str | None, token: str | None) -> None:
     """Stop the call whose session was saved in FILE, and wait until it has stopped."""
     progress, _, url = named_call(file, call_id, url)
     console = Console("text")
 
     async def work() -> Ending:
-        async with connect(url, token=token) as client:
+        async with dial(url, token) as client:
             asking = client.with_timeout(SECONDS_TO_ANSWER)
             await asking.cancel(progress.call_id)
             state = (await asking.status(progress.call_id)).state

@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from agentstream.cli._source import token_option
+from agentstream.cli._credentials import credential_options, dial
 from agentstream.cli.invoke._arguments import named, read_arguments, read_session, read_time
 from agentstream.cli.invoke._console import SECONDS_TO_ANSWER, Console, note
 from agentstream.cli.invoke._endings import SUCCEEDED, Ending
@@ -18,7 +18,7 @@ from agentstream.cli.invoke._follower import Follower
 from agentstream.cli.invoke._formats import FORMATS, ROOT
 from agentstream.cli.invoke._options import file_argument, id_option, named_call, server_url, url_option
 from agentstream.cli.invoke._session_file import Cursor, Progress, SessionFile
-from agentstream.client import Client, FollowedCall, SessionRef, connect, milliseconds_at
+from agentstream.client import Client, FollowedCall, SessionRef, milliseconds_at
 from agentstream.errors import CommandError, ErrorCode, InvalidValue
 from agentstream.schema import Manifest, MethodDef, StreamType, codec_for, reachable, type_text
 from agentstream.streams import AgentStream
@@ -59,7 +59,7 @@ def _seconds(ctx: click.Context, param: click.Parameter, seconds: float | None) 
 @click.argument("name", metavar="METHOD")
 @click.argument("words", metavar="[ARG]...", nargs=-1)
 @url_option
-@token_option
+@credential_options
 @click.option("--app", metavar="TARGET", help="Run the agents in this file or module here, with no server.")
 @click.option("--format", type=_FORMAT, default="text", show_default=True)
 @click.option("--save-session", type=click.Path(path_type=Path), metavar="FILE", help="For resume and cancel.")
@@ -93,7 +93,7 @@ def invoke(
         raise click.UsageError("--timeout cannot go with --trigger or --at")
     console, file = Console(format), SessionFile(save_session) if save_session else None
     earlier = file and file.earlier()
-    connection = connect(server_url(url), token=token) if app is None else _in_process(app)
+    connection = dial(server_url(url), token) if app is None else _in_process(app)
 
     async def work() -> Ending:
         due = 0 if at is None else milliseconds_at(read_time(at))
@@ -177,7 +177,7 @@ async def _left_to_the_server(console: Console, progress: Progress, file: Sessio
 @file_argument
 @id_option
 @url_option
-@token_option
+@credential_options
 @click.option("--format", type=_FORMAT, help="[default: the file's, or text]")
 def resume(file: Path | None, call_id: str | None, url: str | None, token: str | None, format: str | None) -> None:
     """Go on after the last item printed of the call whose session was saved in FILE.
@@ -193,7 +193,7 @@ def resume(file: Path | None, call_id: str | None, url: str | None, token: str |
             console.accepted = True
             note("The call has been printed to its end.")
             return progress.failure or SUCCEEDED
-        async with connect(url, token=token) as client:
+        async with dial(url, token) as client:
             status = await client.with_timeout(SECONDS_TO_ANSWER).status(progress.call_id)
             agent = named((await _manifest(client)).agents, status.agent, "agent")
             method = named(agent.methods, status.method, f"method of {agent.name}")

@@ -10,6 +10,7 @@ from pathlib import Path
 import click
 
 from agentstream.app import url_of
+from agentstream.cli._exposure import exposure_options, guard, server_tls
 from agentstream.cli.project._build import prepare, write_wheel
 from agentstream.cli.project._changes import breaking_changes
 from agentstream.cli.project._config import Project, require_project
@@ -54,7 +55,8 @@ def _alone(project: Project) -> Iterator[_Deployment]:
 @click.command()
 @click.option("--yes", "-y", is_flag=True, help="Do not ask before replacing what runs.")
 @click.option("--allow-breaking", is_flag=True, help="Deploy even if that would break existing clients.")
-def deploy(yes: bool, allow_breaking: bool) -> None:
+@exposure_options
+def deploy(yes: bool, allow_breaking: bool, allow_anonymous: bool, tls_cert: Path | None, tls_key: Path | None) -> None:
     """Build the project, and run that build in the background on this machine.
 
     The previous version is drained, and its store is kept. If the new one does not come up, the previous one is
@@ -64,6 +66,9 @@ def deploy(yes: bool, allow_breaking: bool) -> None:
     with _alone(project) as deployment:
         releases, supervisor = deployment.releases, deployment.supervisor
         previous, manifest = releases.current(), prepare(project)
+        # The release would refuse to start, but only after the previous one had been stopped.
+        guard(project_app(project), project.host, allow_anonymous)
+        server_tls(tls_cert, tls_key)
         if previous is not None:
             _check_changes(releases.manifest(previous), Manifest.parse(manifest), allow_breaking)
         for dependency in project.dependencies:
@@ -73,7 +78,13 @@ def deploy(yes: bool, allow_breaking: bool) -> None:
         click.echo("Installing it in an environment of its own")
         supervisor.install()
         release = releases.make(
-            project, wheel, manifest, project_app(project)._limits.shutdown_grace + _CLEAN_UP_SECONDS
+            project,
+            wheel,
+            manifest,
+            project_app(project)._limits.shutdown_grace + _CLEAN_UP_SECONDS,
+            allow_anonymous=allow_anonymous,
+            tls_cert=tls_cert and str(tls_cert.absolute()),
+            tls_key=tls_key and str(tls_key.absolute()),
         )
         was_running = supervisor.stop()
         try:
@@ -114,7 +125,7 @@ def status(ctx: click.Context) -> None:
         )
         click.echo(f"{name} is {state}")
         ctx.exit(NOT_RUNNING)
-    url = url_of(release.host, release.port, secure=False)
+    url = url_of(release.host, release.port, secure=release.tls_cert is not None)
     click.echo(f"{name} is running at {url} (process {process['pid']}, up for {process['now'] - process['start']} s)")
 
 

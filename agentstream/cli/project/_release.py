@@ -6,6 +6,7 @@ import sys
 import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -33,6 +34,10 @@ class Release:
     """Each one's URL, by name."""
     stop_seconds: float
     built: str
+    allow_anonymous: bool = False
+    tls_cert: str | None = None
+    tls_key: str | None = None
+    """The paths of the files, which stay where they are."""
 
 
 class Releases:
@@ -51,7 +56,7 @@ class Releases:
     def manifest(self, release: Release) -> Manifest:
         return Manifest.parse(read_manifest(self.path(release.number) / "manifest.json"))
 
-    def make(self, project: Project, wheel: Path, manifest: object, stop_seconds: float) -> Release:
+    def make(self, project: Project, wheel: Path, manifest: object, stop_seconds: float, **exposure: Any) -> Release:
         number = 1 if (current := self.current()) is None else current.number + 1
         path = self.path(number)
         shutil.rmtree(path, ignore_errors=True)
@@ -65,7 +70,7 @@ class Releases:
             shutil.copyfile(dependency.manifest, path / "dependencies" / f"{dependency.name}.json")
         urls = {dependency.name: dependency.url for dependency in project.dependencies}
         built = time.strftime("%Y-%m-%d %H:%M:%S %Z")
-        release = Release(number, project.app, project.host, project.port, urls, stop_seconds, built)
+        release = Release(number, project.app, project.host, project.port, urls, stop_seconds, built, **exposure)
         (path / "release.json").write_text(json.dumps({"format": FORMAT, **asdict(release)}, indent=2) + "\n")
         return release
 

@@ -8,8 +8,14 @@ final class Server implements AutoCloseable {
     final String url;
 
     Server(int port) {
+        this(port, "");
+    }
+
+    /** With a path, it serves TLS, and writes its authority's certificate there. */
+    Server(int port, String authority) {
         try {
-            process = new ProcessBuilder(System.getenv("PYTHON"), System.getenv("AGENTS"), "" + port).start();
+            process = new ProcessBuilder(System.getenv("PYTHON"), System.getenv("AGENTS"), "" + port, authority)
+                    .start();
             new Thread(() -> process.errorReader().lines().forEach(System.err::println)).start();
             url = process.inputReader().readLine();
         } catch (IOException e) {
