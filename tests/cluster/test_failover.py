@@ -25,7 +25,7 @@ async def unavailable(awaitable):
 
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP])
 async def test_sessions_schedules_and_workflows_leave_a_dead_or_paused_owner(database, fault):
-    with member_process(database, lease=3) as owner:
+    with member_process(database, lease=5) as owner:
         async with cluster(database, 1, limits=Limits(lease=10)) as (front,), connect(owner.url) as direct:
             for name in "a", "order", "scheduled", "journal":
                 await direct.get(Ledger, name).append("kept")
@@ -87,11 +87,11 @@ async def test_a_draining_server_hands_each_session_over_as_its_turn_ends(databa
 async def test_a_server_that_blocks_past_its_deadline_starts_no_turn_and_sends_no_reply(database, monkeypatch):
     async def block(self):
         started.append(self)
-        time.sleep(1.5)
+        time.sleep(2.9)
         return 0
 
     started = []
-    async with cluster(database, 1, limits=Limits(lease=2)) as (member,):
+    async with cluster(database, 1, limits=Limits(lease=4)) as (member,):
         await member.ledger().append("kept")
         calls = [member.ledger().process, member.ledger().process]
         monkeypatch.setattr(Ledger, "process", block)

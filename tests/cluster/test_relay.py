@@ -2,10 +2,13 @@
 
 import asyncio
 import itertools
+import ssl
+from datetime import UTC, datetime, timedelta
 
 import anyio
 import psycopg
 import pytest
+import trustme
 
 from agentstream import (
     AgentStream,
@@ -21,7 +24,8 @@ from agentstream import (
     serve,
 )
 from tests.cluster.agents import Ledger
-from tests.cluster.support import cluster, until
+from tests.cluster.programs import free_port
+from tests.cluster.support import cluster, member_process, until
 from tests.support import eventually
 
 pytestmark = pytest.mark.anyio
@@ -226,12 +230,43 @@ async def test_a_relayed_call_is_authorized_once(database):
     assert asked == [("ann", "counts"), ("ann", "append"), ("ann", "entries")]
 
 
+async def test_a_relayed_call_ends_with_its_credentials(database):
+    async def auth(headers):
+        return Principal("ann", expires=datetime.now(UTC) + timedelta(seconds=float(headers["authorization"][7:])))
+
+    async with cluster(database, token="600", auth=auth) as (owner, front):
+        await owner.ledger().counts()
+        async with connect(front.url, token="1") as client:
+            with pytest.raises(CommandError, match="expired"):
+                await client.get(Ledger, "a").sleep()
+        await until(lambda: open_producers(owner), 0)
+
+
 @pytest.mark.parametrize("header", ["", "name nonce " + "0" * 64, "é"])
 async def test_a_client_cannot_pass_for_a_server(database, header):
     async with cluster(database, 1) as (member,):
         with pytest.raises((CommandError, Disconnected), match="proof of a peer is wrong"):
             async with connect(member.url, headers={"agentstream-peer": header}) as client:
                 await client.get(Ledger, "a").entries()
+
+
+async def test_a_server_is_reached_where_it_advertises(postgres, database):
+    port = free_port()
+    with member_process(database, "--port", port, "--advertise", f"http://localhost:{port}/", lease=60) as owner:
+        assert postgres.execute("SELECT url FROM agentstream.servers") == [(f"http://localhost:{port}/",)]
+        async with connect(owner.url) as direct, cluster(database, 1) as (front,):
+            assert await direct.get(Ledger, "a").process() == await front.ledger().process() == owner.pid
+
+
+async def test_servers_speak_tls_to_each_other(database, tmp_path, monkeypatch):
+    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "roots.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "roots.pem"))
+    app = App([Ledger], store=database, limits=Limits(lease=60))
+    async with cluster(database, 1) as (front,), serve(app, port=0, ssl=context), app.running() as inside:
+        await inside.get(Ledger, "a").numbers(2).collect()
+        assert await front.ledger().counts() == (2, 0)
 
 
 async def test_no_call_goes_to_a_stranger_at_an_owners_address(database, caplog):

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from agentstream.client import CONTROL
-from agentstream.errors import AgentStreamError, CommandError, Disconnected, ErrorCode
+from agentstream.errors import AgentStreamError, CommandError, Disconnected, ErrorCode, InvocationFailed
 from agentstream.host._connection import ServerConnection
 from agentstream.host._durable_calls import key_of
 from agentstream.host._principal import is_expired, principal_from_plain
@@ -49,7 +49,14 @@ class ClusterConnection(ServerConnection):
             super().flush()
 
     def close(self, reason: str, code: int = 1000) -> None:
-        self.abort(reason) if self.host.leases.lapsed() else super().close(reason, code)
+        if self.host.leases.lapsed():
+            self.abort(reason)
+            return
+        if isinstance(self._refusal, InvocationFailed):  # Relayed calls hear why, as this server's own have.
+            for call in list(self.core.calls.values()):
+                if isinstance(call, Relay) and call in self.host.guests:
+                    call.fail(self._refusal)
+        super().close(reason, code)
 
     def requested(self, request: Request | Resume) -> None:
         subject = self._subject(request)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import ssl
 from collections.abc import Awaitable, Callable, Container, Sequence
+from functools import cached_property
 from typing import Any
 
 from agentstream.errors import ErrorCode, InvocationFailed
@@ -67,6 +69,11 @@ class ClusterHost(Host):
         Job(self.loop, body, done, self.context.copy())
 
     # ---- Other servers
+
+    @cached_property
+    def tls(self) -> ssl.SSLContext:
+        """For all connections to other servers, since it is slow to make."""
+        return ssl.create_default_context()
 
     def keep_only(self, epochs: Container[int]) -> None:
         """Cuts the connections to servers that have no lease. A paused one would leave them open and silent."""

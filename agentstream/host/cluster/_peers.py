@@ -61,7 +61,8 @@ class Peer:
         if owner.url is None or owner.epoch == host.store.epoch:
             self._dialer = Dialer("the session's owner", open_here, host.limits, greeting)
         else:
-            self._dialer = url_dialer(owner.url, host.limits, headers=headers)
+            secure = owner.url.strip().lower().startswith(("wss:", "https:"))
+            self._dialer = url_dialer(owner.url, host.limits, headers=headers, ssl=host.tls if secure else None)
 
     def dial(self, dialed: Callable[[ClientConnection | AgentStreamError], None]) -> None:
         def check(outcome: ClientConnection | AgentStreamError) -> None:
