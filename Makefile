@@ -11,7 +11,7 @@ NODE = $(if $(CI)$(and $(shell command -v node),$(shell command -v npm)),,@echo 
 
 FIXTURES = $(BIN)/python -m fixtures $(if $(CI),--require-all)
 
-.PHONY: demo bench test fixtures lint
+.PHONY: demo bench soak test fixtures lint
 
 demo: $(VENV)/.core
 	@$(BIN)/python -m examples.demo "$(or $(DIR),.)"
@@ -35,6 +35,9 @@ lint: $(VENV)/.dev
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+soak: $(VENV)/.dev
+	$(BIN)/python -m tests.cluster.soak
 
 $(VENV)/.core: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
