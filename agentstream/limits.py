@@ -36,7 +36,7 @@ class Limits:
     max_connections: int = 20_000
     """WebSockets open at once on one server."""
     principal_connections: int = 4096
-    """Those of one principal. All who share a token are one principal, and so are all anonymous callers."""
+    """One principal's WebSockets and open HTTP requests. All who share a token are one, and so are the anonymous."""
     principal_calls_per_second: int = 50_000
     """Calls and HTTP requests of one principal. A second's worth may come at once."""
     principal_queued_turns: int = 20_000

@@ -8,12 +8,14 @@ from agentstream.host._health import PROBES
 from agentstream.host._host import Auth, Host
 from agentstream.host._invocation import Invocation
 from agentstream.host._principal import Principal
+from agentstream.host._quotas import Account
 
 __all__ = [
     "EXPIRED",
     "PROBES",
     "SHUTTING_DOWN",
     "Access",
+    "Account",
     "Auth",
     "Authorize",
     "Context",

@@ -8,10 +8,9 @@ from __future__ import annotations
 
 from datetime import datetime
 from time import time
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from agentstream.errors import CommandError, ErrorCode
-from agentstream.host._invocation import Invocation
 from agentstream.transport import REFUSED, to_failure
 
 if TYPE_CHECKING:
@@ -56,7 +55,8 @@ class Expiry:
         """A durable call is not failed. Its reader comes back for it, if that can get new credentials."""
         connection, error = self._connection, CommandError(EXPIRED, ErrorCode.UNAUTHORIZED)
         connection.say_goodbye(error)
-        for call in list(connection.core.calls.values())[::-1]:  # Queued ones first, or each would start in turn.
-            if isinstance(call, Invocation):
+        calls: list[Any] = list(connection.core.calls.values())
+        for call in calls[::-1]:  # Queued ones first, or each would start in turn.
+            if call in connection.host.running or call in connection.host.guests:  # A relayed one is a guest.
                 call.fail(error)
         connection.close(EXPIRED, REFUSED)

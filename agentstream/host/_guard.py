@@ -55,10 +55,11 @@ class Guard:
         principal = connection.principal
         account = None if self.quotas is None else self.quotas.account(principal)
         if account is not None:
-            if account.connections >= self._limits.principal_connections:
-                connection.say_goodbye(account.refusal("too many connections", "principal_connections"))
+            try:
+                account.connect()
+            except CommandError as refusal:
+                connection.say_goodbye(refusal)
                 return False
-            account.connections += 1
 
         def gone() -> None:
             self._guests.discard(connection)

@@ -48,6 +48,12 @@ class Account:
             raise self.refusal("too many calls", "principal_calls_per_second")
         self._allowance -= 1
 
+    def connect(self) -> None:
+        """Counts a WebSocket or an HTTP request, until its owner lowers `connections`. Raises `CommandError`."""
+        if self.connections >= self._limits.principal_connections:
+            raise self.refusal("too many connections", "principal_connections")
+        self.connections += 1
+
     def leave(self, call: Invocation) -> None:
         self.queued.discard(call)
         self.sessions[call.session] -= 1

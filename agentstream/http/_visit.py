@@ -12,7 +12,7 @@ from starlette.types import Message, Receive, Scope, Send
 
 from agentstream.client import MOST_METADATA
 from agentstream.errors import AgentStreamError, CommandError, ErrorCode
-from agentstream.host import EXPIRED, Host, Principal
+from agentstream.host import EXPIRED, Account, Host, Principal
 from agentstream.http._problems import Refusal, problem, public
 from agentstream.streams import Job, Timer, is_interruption, wake
 
@@ -44,6 +44,7 @@ class Visit:
         self._started = self._complete = self._sending = self._gone = False
         self._watcher: Job | None = None
         self._expiry: Timer | None = None
+        self._account: Account | None = None
         self._left = host.loop.waiter()
 
     async def run(self, work: Callable[["Visit"], Awaitable[None]]) -> None:
@@ -74,6 +75,8 @@ class Visit:
                 self._watcher.stop(self.label)
             if self._expiry is not None:
                 self._expiry.cancel()
+            if self._account is not None:
+                self._account.connections -= 1
             self.host.guest_over(self)
 
     async def admit(self, *, anyone: bool = False, resumable: bool = False) -> Principal | None:
@@ -81,7 +84,10 @@ class Visit:
         host = self.host
         principal = None if anyone else await host.authenticate(dict(self.headers))
         if host.quotas is not None:
-            host.quotas.account(principal).count_call()
+            account = host.quotas.account(principal)
+            account.count_call()
+            account.connect()
+            self._account = account
 
         def expire() -> None:
             if resumable and self._started:

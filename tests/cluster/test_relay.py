@@ -23,6 +23,7 @@ from agentstream import (
     connect,
     serve,
 )
+from agentstream.host import _expiry
 from tests.cluster.agents import Ledger
 from tests.cluster.programs import free_port
 from tests.cluster.support import cluster, member_process, until
@@ -213,6 +214,20 @@ async def test_the_principal_goes_along(database):
         async with connect(front.url, token="bob") as other:
             with pytest.raises(CommandError, match="no call"):
                 await other.attach("hers")
+
+
+async def test_a_relayed_call_ends_with_its_credentials(database, monkeypatch):
+    async def for_an_hour(headers):
+        return Principal("ann", expires=datetime.now(UTC) + timedelta(hours=1))
+
+    monkeypatch.setattr(_expiry, "_LONGEST_SLEEP", 0.002)
+    async with cluster(database, auth=for_an_hour) as (owner, front):
+        await owner.ledger().counts()
+        numbers = front.ledger().numbers(1 << 40)
+        await numbers.pull()
+        monkeypatch.setattr(_expiry, "time", lambda: 1e11)
+        with pytest.raises(CommandError, match="have expired"):
+            await numbers.collect()
 
 
 async def test_a_relayed_call_is_authorized_once(database):

@@ -107,30 +107,34 @@ async def brief(headers):
     return Principal("ada", expires=datetime.now(UTC) + timedelta(seconds=float(headers["x-seconds"])))
 
 
+async def until_expiry(http, path, **headers):
+    """The text of an event stream whose credentials expire soon after it starts, and whether it was cut."""
+    for seconds in (0.2, 1, 5, 20):  # On a slow machine they may expire before it starts.
+        async with http.stream("GET", path, headers={"x-seconds": str(seconds), **headers}) as response:
+            if response.status_code == 200:
+                text = ""
+                try:
+                    async for chunk in response.aiter_text():
+                        text += chunk
+                except httpx.TransportError:
+                    return text, True
+                return text, False
+    raise AssertionError("the stream never started")
+
+
 async def test_an_event_stream_ends_with_its_credentials():
     async with site([Inbox, Mail], auth=brief) as http:
-        response = await http.get("/count/ada", headers={"x-seconds": "0.3"})
-    # On a slow machine they may expire before the first event.
-    assert response.status_code == 401 or shown(response.text)[-1] == (
-        "error",
-        "UNAUTHORIZED: the credentials have expired",
-    )
+        text, cut = await until_expiry(http, "/count/ada")
+    assert not cut and shown(text)[-1] == ("error", "UNAUTHORIZED: the credentials have expired")
 
 
 async def test_a_durable_event_stream_is_cut_and_resumes():
+    lasting = {"x-seconds": "1e9"}
     async with site([Inbox, Mail], auth=brief) as http:
-        (first,) = await first_events(http, "/durable/ada", 1, headers={"x-seconds": "1e9"})
-        text = ""
-        with pytest.raises(httpx.TransportError):
-            async with http.stream(
-                "GET", "/durable/ada", headers={"x-seconds": "1", "last-event-id": first.id}
-            ) as rest:
-                async for chunk in rest.aiter_text():
-                    text += chunk
+        (first,) = await first_events(http, "/durable/ada", 1, headers=lasting)
+        text, cut = await until_expiry(http, "/durable/ada", **{"last-event-id": first.id})
         last = [first, *parse_events(text)][-1]
-        (following,) = await first_events(
-            http, "/durable/ada", 1, headers={"x-seconds": "60", "last-event-id": last.id}
-        )
-        assert following.data == last.data + 1
-        async with connect(http.server.url, headers={"x-seconds": "60"}) as client:
+        (following,) = await first_events(http, "/durable/ada", 1, headers={**lasting, "last-event-id": last.id})
+        assert cut and following.data == last.data + 1
+        async with connect(http.server.url, headers=lasting) as client:
             await client.cancel(first.id.partition(":")[0])

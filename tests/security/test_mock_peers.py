@@ -122,20 +122,20 @@ async def test_one_that_keeps_calling_and_never_reads_is_cut_off(busy_server, ca
 
 async def test_one_that_trickles_its_request_or_its_greeting_is_cut_off(busy_server, monkeypatch):
     async with busy_server() as app:
-        for module in (_connection, _server, _websocket):
-            monkeypatch.setattr(module, "GREETING_TIMEOUT", 0.4)
-
+        monkeypatch.setattr(_server, "GREETING_TIMEOUT", 0.2)
+        monkeypatch.setattr(_websocket, "GREETING_TIMEOUT", 0.2)
         async with raw(app.server.port, "GET / HTTP/1.1\nX-Slow: ") as reader:
             with anyio.fail_after(PATIENCE):
                 while not (reader.at_eof() or reader.exception()):
                     reader._transport.write(b"a")
                     await app.goes_on()
 
+        monkeypatch.undo()
+        monkeypatch.setattr(_connection, "GREETING_TIMEOUT", 0.2)
         async with mock_peer(app, greet=False) as peer:
             peer.socket.transport.write(b"\x82\xfe\xff\xff\0\0\0\0")  # The head of a message of 65,535 bytes.
-            (connection,) = of_others(app)
             with anyio.fail_after(PATIENCE):
-                while connection.error is None:
+                while any(each.error is None for each in of_others(app)):
                     peer.socket.transport.write(b"\0")
                     await app.goes_on()
             assert (await peer.expect(GOODBYE))[2][1:] == ["TIMEOUT", "no greeting came"]
@@ -174,7 +174,7 @@ async def test_one_that_floods_opens_and_cancels_is_held_to_its_budget(busy_serv
             await peer.send([frame for pair in pairs for frame in pair])
             await app.goes_on()
         await eventually(lambda: not connection.core.calls and len(host.sessions._all) == 1, "the end of the calls")
-        assert 25 < most <= 50 + 5  # Beside ada's few.
+        assert 25 < most <= 50 + 15  # Beside ada's few tasks, and two for each ASGI socket.
 
 
 async def test_one_that_floods_calls_is_held_to_its_rate(busy_server):

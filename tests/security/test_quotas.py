@@ -41,6 +41,16 @@ async def test_connections(limit, value):
         assert await dial(http, "ada") == await ada.get(Inbox).whoami() == "ada"
 
 
+async def test_an_open_request_counts_as_a_connection():
+    async with two_users(principal_connections=2) as (http, _, _):
+        async with http.stream("GET", "/count/ada", headers=as_user("ada")) as events:
+            assert events.status_code == 200
+            assert "principal_connections" in problem_of(await http.get("/inbox/ada", headers=as_user("ada")))[2]
+            assert (await http.get("/inbox/bob", headers=as_user("bob"))).status_code == 200
+        await eventually(lambda: not http.app._host.guests)
+        assert await dial(http, "ada") == "ada"
+
+
 async def test_calls_a_second(monkeypatch):
     now = [0.0]
     monkeypatch.setattr(_quotas, "monotonic", lambda: now[0])
