@@ -228,6 +228,7 @@ async def test_a_relayed_call_ends_with_its_credentials(database, monkeypatch):
         monkeypatch.setattr(_expiry, "time", lambda: 1e11)
         with pytest.raises(CommandError, match="have expired"):
             await numbers.collect()
+        await until(lambda: open_producers(owner), 0)
 
 
 async def test_a_relayed_call_is_authorized_once(database):
@@ -243,18 +244,6 @@ async def test_a_relayed_call_is_authorized_once(database):
             await front.ledger().append("entry")
         assert await front.ledger().entries() == []
     assert asked == [("ann", "counts"), ("ann", "append"), ("ann", "entries")]
-
-
-async def test_a_relayed_call_ends_with_its_credentials(database):
-    async def auth(headers):
-        return Principal("ann", expires=datetime.now(UTC) + timedelta(seconds=float(headers["authorization"][7:])))
-
-    async with cluster(database, token="600", auth=auth) as (owner, front):
-        await owner.ledger().counts()
-        async with connect(front.url, token="1") as client:
-            with pytest.raises(CommandError, match="expired"):
-                await client.get(Ledger, "a").sleep()
-        await until(lambda: open_producers(owner), 0)
 
 
 @pytest.mark.parametrize("header", ["", "name nonce " + "0" * 64, "é"])
