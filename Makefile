@@ -36,14 +36,16 @@ lint: $(VENV)/.dev
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
-soak: $(VENV)/.dev
+soak: $(VENV)/.soak
 	$(BIN)/python -m tests.cluster.soak
+	$(BIN)/python -m tests.fuzz 600
+	$(BIN)/python -m benchmarks.scale.churn
 
 $(VENV)/.core: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(INSTALL) --editable .
 	@touch $@
 
-$(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: $(VENV)/.core
+$(VENV)/.dev $(VENV)/.bench $(VENV)/.soak: $(VENV)/.%: $(VENV)/.core
 	$(INSTALL) --editable '.[$*]'
 	@touch $@
