@@ -261,6 +261,7 @@ class Invocation(Exchange, Origin):
             self.account.leave(self)
         self.host.sessions.leave(self.session)
         self.host.call_over(self)
+        self.root = None  # It refers back to this call, and a cycle would wait for the collector.
 
     def idle_since(self) -> float | None:
         if not self._answered or self.error is not None:

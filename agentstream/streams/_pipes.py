@@ -12,7 +12,7 @@ from agentstream.streams._discard import discard
 from agentstream.streams._endings import Outcome, is_interruption, outcome_of, producer_failure
 from agentstream.streams._job import Job
 from agentstream.streams._loop import current_loop
-from agentstream.streams._source import FEEDS, Sink, Source
+from agentstream.streams._source import FEEDS, NO_SINK, Sink, Source
 
 log = logging.getLogger("agentstream")
 
@@ -51,6 +51,7 @@ class Pipe(Source, Sink):
         return self._emit(item)
 
     def end(self, error: AgentStreamError | None) -> None:
+        self.upstream.attach(NO_SINK)
         self._finish(error)
 
     def _produce(self) -> bool:
@@ -254,7 +255,7 @@ class Finalized(Pipe):
 
     def end(self, error: AgentStreamError | None) -> None:
         self._finalize(error)
-        self._finish(error)
+        super().end(error)
 
     def _stop(self, error: AgentStreamError | None, abandon: bool) -> None:
         super()._stop(error, abandon)

@@ -8,7 +8,7 @@ from agentstream.errors import AgentStreamError, ErrorCode, InvalidValue
 from agentstream.transport._connection import Connection
 from agentstream.transport._exchange import Exchange, Output, Progress, Taken, pack
 from agentstream.transport._failures import to_failure
-from agentstream_rpc import Failure, Outgoing, Producer
+from agentstream_rpc import NO_PRODUCER, Failure, Outgoing, Producer
 
 
 def check_room(connection: Connection, what: str, size: int, streams: int) -> None:
@@ -107,4 +107,5 @@ class Outbound(Output, Producer):
         self._stop(failure and self._connection.error_of(failure))
 
     def _released(self) -> None:
+        self.wire.producer = NO_PRODUCER
         self._connection.end_work()

@@ -14,7 +14,7 @@ from agentstream_rpc._frames import (
     ProtocolError,
 )
 from agentstream_rpc._incoming import Batch, Incoming
-from agentstream_rpc._outgoing import Outgoing, Producer
+from agentstream_rpc._outgoing import NO_PRODUCER, Outgoing, Producer
 from agentstream_rpc._splice import Splice, splice_all
 
 __all__ = [
@@ -22,6 +22,7 @@ __all__ = [
     "MAX_ERROR_TEXT",
     "MAX_MESSAGE",
     "MAX_STREAMS_IN_VALUE",
+    "NO_PRODUCER",
     "PRODUCER_FAILED",
     "REFUSED",
     "STREAM_COST",
