@@ -39,7 +39,7 @@ def line(row: Row, ours: float, peer: float | None) -> str:
     if row.at_least is not None:
         target, met = f"{row.at_least:g}{unit} or more", "yes" if judged >= row.at_least else "NO"
     elif row.at_most is not None:
-        target, met = f"{row.at_most:g}{unit} or less", "yes" if judged <= row.at_most else "NO"
+        target, met = f"{row.at_most:,g}{unit} or less", "yes" if judged <= row.at_most else "NO"
     against = "" if peer is None else f"{figure(peer)} ({row.peer_name})"
     cells = f"{row.name}, {row.unit}", figure(ours), against, f"{ratio:.3g}x" if ratio else "", target, met
     return f"| {' | '.join(cells)} |"

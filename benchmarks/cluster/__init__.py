@@ -22,12 +22,15 @@ def _direct(name: str) -> Measure:
     return lambda bench: _cluster(bench)[0].measure(name, bench.seconds)
 
 
-def _relayed(name: str) -> Measure:
-    return lambda bench: _cluster(bench)[1].measure(name, bench.seconds)
+def _relayed(what: str, unit: str, name: str) -> Row:
+    def measure(bench: Bench) -> float:
+        return _cluster(bench)[1].measure(name, bench.seconds)
+
+    return Row(f"one relayed stream of {what}", unit, measure, _direct(name), "direct", 0.4, weight=4)
 
 
 ROWS = [
-    Row("one relayed stream of short strings", "items/s", _relayed("strings"), _direct("strings"), "direct", 0.4),
-    Row("one relayed stream of 64 KiB chunks", "MB/s", _relayed("chunks"), _direct("chunks"), "direct", 0.4),
+    _relayed("short strings", "items/s", "strings"),
+    _relayed("64 KiB chunks", "MB/s", "chunks"),
     Row("one durable stream on PostgreSQL", "items/s", _direct("durable"), grpc("strings"), "grpc.aio, plain", 4),
 ]

@@ -9,6 +9,8 @@ from benchmarks.core import SERVER
 from benchmarks.harness import Bench, Measure, Pair, Row, python
 
 CLIENT = python("benchmarks.scale.client")
+WARM_UP = {"streams": 2_000}
+"""The first streams fill memory that start-up has freed, so their cost does not show in full."""
 
 
 def allow_many_sockets() -> None:
@@ -22,7 +24,7 @@ def cost(workload: str, count: int) -> tuple[float, float]:
     allow_many_sockets()
     with ExitStack() as stack:
         pair = Pair(stack, SERVER, CLIENT)
-        pair.measure(workload, 10)
+        pair.measure(workload, WARM_UP.get(workload, 10))
         processes = [psutil.Process(each.pid) for each in (pair.server, pair.client)]
         before = [each.memory_info().rss for each in processes]
         seconds = pair.measure(workload, count)

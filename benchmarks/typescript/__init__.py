@@ -30,7 +30,7 @@ def _node(library: str, workload: str, server: list[str] | None = None) -> Measu
 def _bundle_size(bench: Bench) -> float:
     build_runtime()
     bundle = run(TOOLS / "esbuild", "dist/index.js", "--bundle", "--minify", "--format=esm")
-    return len(gzip.compress(bundle.encode())) / 1000
+    return len(gzip.compress(bundle.encode()))
 
 
 ROWS = [
@@ -60,7 +60,7 @@ ROWS = [
         at_least=0.9,
         weight=5,
     ),
-    Row("the browser bundle, minified and gzipped", "kB", _bundle_size, at_most=30, weight=0),
+    Row("the browser bundle, minified and gzipped", "bytes", _bundle_size, at_most=30_000, weight=0),
 ]
 
 if not (shutil.which("node") and shutil.which("npm")):
