@@ -47,3 +47,28 @@ def test_every_limit_is_documented_with_its_default():
 
 def test_every_error_code_is_documented():
     assert [code for code in ErrorCode if f"| `{code}` |" not in text_of(ROOT / "docs/errors.md")] == []
+
+
+def prose_of(page):
+    return re.sub(r"^```.*?^```", "", text_of(page), flags=re.DOTALL | re.MULTILINE)
+
+
+def links_of(page):
+    found = re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", re.sub(r"`[^`]*`", "", prose_of(page)))
+    return [((page.parent / path).resolve() if path else page, anchor) for path, anchor in found]
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", prose_of(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    for target, anchor in links_of(page):
+        assert target.exists()
+        assert not anchor or anchor in anchors_of(target)
+
+
+def test_the_readme_lists_every_page():
+    assert set(PAGES[1:]) - {target for target, _ in links_of(PAGES[0])} == set()
