@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import ssl as _ssl
 from collections.abc import Awaitable, Callable, Mapping
 from contextvars import Context
@@ -27,6 +28,8 @@ from agentstream.transport import (
 if TYPE_CHECKING:
     from agentstream.client._call import Call
 
+log = logging.getLogger("agentstream")
+
 Opened = Callable[[Link], None]
 Opener = Callable[[Opened, Callable[[str], None]], Awaitable[None]]
 """Starts to open a link, and calls back with it or with the reason why not. It may raise `OSError`."""
@@ -41,6 +44,7 @@ class ClientConnection(Connection):
         self.manifest: Manifest | None = None
         self._dialer = dialer
         self._dialed: Dialed | None = dialed
+        self._renewing: Job | None = None
         self.core.hello(headers=dict(headers))
 
     def greeted(self, options: dict[str, Any]) -> None:
@@ -51,12 +55,31 @@ class ClientConnection(Connection):
         if dialed is not None:
             dialed(self)
 
+    def renewal(self, headers: dict[str, str]) -> None:
+        if self._renewing is None:
+            self.begin_work()
+            self._renewing = Job(self.loop, self._renew, self.end_work, Context())
+
+    async def _renew(self) -> None:
+        try:
+            if self.error is None and self._dialer._headers is not None:
+                self.core.renew(dict(await self._dialer._headers()))
+        except (KeyboardInterrupt, SystemExit):
+            raise
+        except BaseException as raised:  # The server will ask again, and a new dial reports the cause in full.
+            if not is_interruption(raised):
+                log.warning("the token was not renewed: its function raised %s", type(raised).__name__)
+        finally:
+            self._renewing = None
+
     def parted(self, failure: Any) -> None:
         super().parted(failure)
         self._dialer.retire(self)
 
     def _lost(self, error: Disconnected) -> None:
         self._dialer.retire(self)
+        if self._renewing is not None:
+            self._renewing.stop("the token function")
         if (dialed := self._dialed) is not None:
             self._dialed = None
             refusal = self.parting and from_failure(self.parting)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from agentstream.client import MOST_METADATA, MOST_TURNS
 from agentstream.errors import AgentStreamError, CommandError, Disconnected, ErrorCode, InvocationFailed
+from agentstream.host._expiry import Expiry
 from agentstream.host._principal import Principal, is_expired, principal_from_plain
 from agentstream.host._watched import WatchedWireCall
 from agentstream.host._wire_call import WireCall
@@ -32,6 +33,7 @@ class ServerConnection(Connection):
         self._welcomed = False
         self._refusal: AgentStreamError | None = None
         self._authenticating: Job | None = None
+        self._expiry: Expiry | None = None
         self._set_timer(GREETING_TIMEOUT, lambda: self._refuse(CommandError("no greeting came", ErrorCode.TIMEOUT)))
 
     def say_goodbye(self, refusal: AgentStreamError) -> None:
@@ -43,28 +45,45 @@ class ServerConnection(Connection):
             self.core.goodbye(to_failure(refusal))
 
     def greeted(self, options: dict[str, Any]) -> None:
-        headers = {**self._headers, **{name.lower(): value for name, value in options.get("headers", {}).items()}}
-        self._headers = {}
         if self.inside or self.host.auth is None:
-            self._welcome()
-            return
+            self._welcome(None)
+        else:
+            self._authenticate(options.get("headers", {}), self._welcome, self._refuse)
 
-        async def authenticate() -> None:
+    def renewal(self, headers: dict[str, str]) -> None:
+        if (expiry := self._expiry) is not None and self._authenticating is None:
+            self._authenticate(headers, expiry.renew, lambda _: expiry.send_off())
+
+    def _authenticate(
+        self,
+        given: Mapping[str, str],
+        accept: Callable[[Principal | None], None],
+        refuse: Callable[[AgentStreamError], object],
+    ) -> None:
+        headers = {**self._headers, **{name.lower(): value for name, value in given.items()}}
+
+        async def run() -> None:
+            if self.error is not None:
+                return
             try:
-                if self.error is None:
-                    self.principal = await self.host.authenticate(headers)
+                principal = await self.host.authenticate(headers)
             except AgentStreamError as error:
                 self._authenticating = None
-                self._refuse(error)
+                refuse(error)
             else:
-                self._welcome()
+                self._authenticating = None
+                accept(principal)
 
         self.begin_work()
-        self._authenticating = Job(self.loop, authenticate, self.end_work, self.host.context.copy())
+        self._authenticating = Job(self.loop, run, self.end_work, self.host.context.copy())
 
-    def _welcome(self) -> None:
-        self._authenticating = None
+    def _welcome(self, principal: Principal | None) -> None:
+        self.principal = principal
         if self.error is None and self.host.guard.admit(self):
+            if principal is None or principal.expires is None:
+                self._headers = {}
+            else:
+                self._expiry = Expiry(self, principal)
             self._welcomed = True
             self.core.hello(connection=self.name, features=["durable"], store=self.host.store.id)
             if self.inside:

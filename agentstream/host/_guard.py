@@ -1,4 +1,4 @@
-"""Decides what each connection is subject to: the limits on connections, a gate for its calls, and an expiry."""
+"""Decides what each connection is subject to: the limits on connections, and a gate for its calls."""
 
 from __future__ import annotations
 
@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING
 
 from agentstream.errors import CommandError, ErrorCode
 from agentstream.host._access import Authorize
-from agentstream.host._expiry import Expiry
 from agentstream.host._gate import Gate
 from agentstream.host._quotas import Quotas
 from agentstream.limits import Limits
@@ -52,8 +51,7 @@ class Guard:
         self._strangers.pop(connection, None)
         if connection.inside:
             return True
-        principal = connection.principal
-        account = None if self.quotas is None else self.quotas.account(principal)
+        account = None if self.quotas is None else self.quotas.account(connection.principal)
         if account is not None:
             try:
                 account.connect()
@@ -70,8 +68,6 @@ class Guard:
         connection.when_over(gone)
         if account is not None or self.authorize is not None:
             Gate(connection, account)
-        if principal is not None and principal.expires is not None:
-            Expiry(connection, principal.expires)
         return True
 
     def watch(self, connection: ServerConnection, *, from_agent: bool) -> None:

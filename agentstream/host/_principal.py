@@ -15,7 +15,7 @@ class Principal:
     name: str = attrs.field(validator=attrs.validators.min_len(1))
     claims: Mapping[str, str] = attrs.field(default=MappingProxyType({}), hash=False)
     expires: datetime | None = None
-    """From then on, its connection takes no new call."""
+    """Its connection ends then, unless the client has renewed its credentials."""
 
 
 def is_expired(principal: Principal | None) -> bool:

@@ -50,6 +50,9 @@ class Connection:
     def requested(self, request: Request | Resume) -> None:
         raise NotImplementedError
 
+    def renewal(self, headers: dict[str, str]) -> None:
+        raise NotImplementedError
+
     def parted(self, failure: Failure | None) -> None:
         self.parting = failure or LOST
 

@@ -88,6 +88,9 @@ class Listener(Protocol):
     def parted(self, failure: Failure | None, /) -> None:
         """GOODBYE has come."""
 
+    def renewal(self, headers: dict[str, str], /) -> None:
+        """RENEW has come: to a client it is a request for credentials, and to a server the answer."""
+
 
 class Endpoint:
     def __init__(self, listener: Listener, bounds: Bounds, *, client: bool) -> None:
@@ -104,7 +107,7 @@ class Endpoint:
         self._client = client
         self._said_hello = self._lost = False
         self._last_id = -1 if client else 0
-        self._ticks = self._silent_ticks = 0
+        self._ticks = self._silent_ticks = self._renewals_asked = 0
         self._value_pool = self._values_allowed = max(1, bounds.max_buffered_bytes // 4)
         self._values_received = self._values_released = 0
         self._most_unsent = (1 << 16) + 8 * (bounds.max_calls + bounds.max_streams)
@@ -124,6 +127,11 @@ class Endpoint:
 
     def goodbye(self, failure: Failure, last: int | None = None) -> None:
         self.writer.control([wire.GOODBYE, last or self.last_call, failure], 20_000)
+
+    def renew(self, headers: dict[str, str]) -> None:
+        """A server asks, with no headers, and a client answers."""
+        self._renewals_asked += not self._client
+        self.writer.control([wire.RENEW, headers], 4 * len(repr(headers)))
 
     def last_words(self, failure: Failure) -> bytes:
         """A message with GOODBYE alone, for a connection that closes without sending what waits."""
@@ -269,6 +277,13 @@ class Endpoint:
         self.writer.values_allowed = options.get("allow", 1 << 20)
         self.heartbeat = max(_SHORTEST_HEARTBEAT, min(self.heartbeat, options.get("heartbeat", 15_000)))
         self._listener.greeted(options)
+
+    def _on_renew(self, frame: Frame) -> None:
+        if not self._client:
+            if not self._renewals_asked:
+                raise ProtocolError("RENEW came, and the server had not asked for it")
+            self._renewals_asked -= 1
+        self._listener.renewal(frame[1])
 
     def _on_call(self, frame: Frame) -> None:
         _, id, agent, identity, method, streaming, payload, ids, options = frame
@@ -529,6 +544,7 @@ def _handlers(*, client: bool) -> tuple[Callable[[Endpoint, Frame], None], ...]:
         Endpoint._on_accepted if client else wrong,
         wrong if client else Endpoint._on_resume,
         Endpoint._on_detach,
+        Endpoint._on_renew,
     )
 
 

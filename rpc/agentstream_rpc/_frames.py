@@ -16,7 +16,7 @@ STREAM_COST = 1024
 PIECE_BYTES = 96 << 10
 
 HELLO, CALL, RESULT, ITEMS, PIECE, END, CLOSE, CREDIT = range(8)
-WANT, ALLOW, CANCEL, HEARTBEAT, GOODBYE, ACCEPTED, RESUME, DETACH = range(8, 16)
+WANT, ALLOW, CANCEL, HEARTBEAT, GOODBYE, ACCEPTED, RESUME, DETACH, RENEW = range(8, 17)
 
 PRODUCER_FAILED, CALL_FAILED, REFUSED = range(3)
 
@@ -167,6 +167,7 @@ _SHAPES = (
         options=_call_options,
     ),
     _Shape("DETACH", 1, id=_number, position=_number),
+    _Shape("RENEW", 1, headers=_text_map),
 )
 
 

@@ -129,7 +129,7 @@ BAD_FOR_BOTH = {
     "no array": (cbor2.dumps({}), "not an array of frames"),
     "no frame": ([5], "known type"),
     "an empty frame": ([[]], "known type"),
-    "an unknown type": ([[16]], "known type"),
+    "an unknown type": ([[17]], "known type"),
     "a flag for a type": ([[True]], "known type"),
     "a missing field": ([[CREDIT, 1, 1]], "CREDIT lacks its field bytes"),
     "a null field": ([[END, None]], "id of END"),

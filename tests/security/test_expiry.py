@@ -1,9 +1,10 @@
-"""A client moves to new credentials without a failed call, and nothing outlasts the old ones."""
+"""A client renews its credentials without a failed call, and nothing outlasts those that are not renewed."""
 
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime, timedelta
 from time import time
 
+import anyio
 import httpx
 import pytest
 
@@ -18,66 +19,113 @@ pytestmark = pytest.mark.anyio
 
 
 class Clock:
-    """Tokens last an hour, and the test says when that has passed."""
+    """Tokens last an hour from when they are issued, and the test says when that has passed."""
 
     def __init__(self):
         self.ahead, self.issued = 0, 0
 
+    def now(self):
+        return time() + self.ahead
+
+    async def fresh(self):
+        return f"ada {self.now() + 3600}"
+
     async def token(self):
         self.issued += 1
-        return str(self.issued)
+        return await self.fresh()
 
     async def auth(self, headers):
-        return Principal("ada", expires=datetime.now(UTC) + timedelta(seconds=self.ahead + 3600))
+        _, name, end = headers["authorization"].split()
+        return None if name == "nobody" else Principal(name, {"end": end}, datetime.fromtimestamp(float(end), UTC))
 
 
 @pytest.fixture
 def clock(monkeypatch):
     clock = Clock()
-    monkeypatch.setattr(_expiry, "time", lambda: time() + clock.ahead)
+    monkeypatch.setattr(_expiry, "time", clock.now)
     monkeypatch.setattr(_expiry, "_LONGEST_SLEEP", 0.002)
     return clock
 
 
 @asynccontextmanager
-async def connected(clock):
-    app = App([Inbox], auth=clock.auth)
+async def connected(clock, **options):
+    app = App([Inbox], auth=clock.auth, **options)
     async with serve(app, port=0) as server, connect(server.url, token=clock.token) as client:
         yield app._host, client
         await assert_no_leaks(app._host, client)
 
 
+def lasts_past(connection, moment):
+    return connection.principal.expires.timestamp() > moment
+
+
 @on_asyncio_and_trio
-async def test_calls_in_flight_never_fail_across_renewals(clock):
-    async with connected(clock) as (_, client), background() as start:
+async def test_a_connection_and_its_calls_outlive_many_tokens(clock):
+    async with connected(clock) as (host, client), background() as start:
+        numbers, (connection,) = client.get(Inbox).count(), host.connections
 
         async def call_on(user):
             while clock.issued < 5:
                 assert await client.get(Inbox, user).whoami() == "ada"
 
         callers = [await start(call_on(user)) for user in "abcdefgh"]
-        for issued in range(2, 6):
-            # The connection before the last has only idled since, and is closed by this step.
+        for number in range(4):
+            assert await numbers.pull() == number
             clock.ahead += 3400
-            await eventually(lambda n=issued: clock.issued == n and client._dialer.connection)
-            await client.manifest()
-            await eventually(lambda: sum(bool(each.core.calls) for each in client._dialer.connections) <= 1)
+            await eventually(lambda: lasts_past(connection, clock.now() + 3000), "the renewal")
         for caller in callers:
             await caller.result()
+        (run,) = host.running
+        made = run.root.progress().items
+        assert await numbers.take(made + 5).collect() == list(range(4, made + 9))
+        assert list(host.connections) == [connection] and client._dialer.connection and clock.issued == 5
 
 
-async def test_ordinary_calls_run_until_the_expiry_and_durable_ones_past_it(clock):
+async def test_new_calls_are_authorized_by_the_new_token(clock):
+    ends = []
+
+    def authorize(access):
+        ends.append(float(access.principal.claims["end"]))
+        return True
+
+    async with connected(clock, authorize=authorize) as (host, client):
+        (connection,) = host.connections
+        await client.get(Inbox).whoami()
+        clock.ahead = 3400
+        await eventually(lambda: lasts_past(connection, clock.now() + 3000), "the renewal")
+        await client.get(Inbox).whoami()
+    assert ends[1] - ends[0] >= 3400
+
+
+async def raises():
+    raise OSError("hunter2")
+
+
+async def of_bob():
+    return "bob 1e10"
+
+
+async def refused():
+    return "nobody 1e10"
+
+
+@pytest.mark.parametrize("fault", [raises, anyio.sleep_forever, of_bob, refused])
+async def test_with_no_renewal_ordinary_calls_end_at_the_expiry_and_durable_ones_resume(clock, fault, caplog):
     async with connected(clock) as (host, client), background() as start:
         ordinary, durable = client.get(Inbox).count(), client.durable().get(Inbox).count()
         waiting = [await start(client.get(Inbox).hang()) for _ in range(2)]
         assert await ordinary.pull() == await durable.pull() == 0
         (first,) = host.connections
 
-        clock.ahead = 3301
+        clock.fresh, clock.ahead = fault, 3301
+        await eventually(lambda: clock.issued == 2, "the request")
+        if fault in (raises, anyio.sleep_forever):  # The server learns of these only when it is time to ask again.
+            clock.ahead = 3460
         await eventually(lambda: client._dialer.connection is None, "the notice")
-        assert await client.get(Inbox, "other").whoami() == "ada" and clock.issued == 2
         assert await ordinary.pull() == 1 and not waiting[0].done
+        await eventually(lambda: clock.issued == (3 if fault is raises else 2), "the last request")
 
+        del clock.fresh
         clock.ahead = 3600
         for ending in (ordinary.collect, *(call.result for call in waiting)):
             with fails(CommandError, "UNAUTHORIZED", "have expired"):
@@ -86,21 +134,30 @@ async def test_ordinary_calls_run_until_the_expiry_and_durable_ones_past_it(cloc
         (run,) = host.running
         made = run.root.log.stable
         assert await durable.take(made + 5).collect() == list(range(1, made + 6))
-        assert clock.issued == 2
+    assert "hunter2" not in caplog.text
 
 
-async def test_a_client_with_no_newer_token_is_not_sent_off_at_once(clock):
-    expires = datetime.now(UTC) + timedelta(seconds=3600)
+async def test_a_token_that_is_kept_until_late_still_saves_a_stream(clock):
+    kept = await clock.fresh()
 
-    async def auth(headers):
-        return Principal("ada", expires=expires)
+    async def cached():
+        return kept
 
-    clock.auth = auth
-    async with connected(clock) as (_, client):
+    clock.fresh = cached
+    async with connected(clock) as (host, client):
+        numbers, (first,) = client.get(Inbox).count(), host.connections
+        assert await numbers.pull() == 0
         clock.ahead = 3400
         await eventually(lambda: client._dialer.connection is None, "the notice")
-        assert await client.get(Inbox).count().take(5).collect() == [0, 1, 2, 3, 4]
-        assert await client.get(Inbox).whoami() == "ada" and clock.issued == 2
+        assert await client.get(Inbox).whoami() == "ada" and clock.issued == 3  # And is not sent off again at once.
+
+        del clock.fresh
+        clock.ahead = 3590
+        await eventually(lambda: lasts_past(first, clock.now() + 3000), "the renewal")
+        clock.ahead = 3700
+        (run,) = host.running
+        made = run.root.progress().items
+        assert await numbers.take(made + 5).collect() == list(range(1, made + 6))
 
 
 async def brief(headers):

@@ -14,9 +14,11 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.security.KeyStore;
 import java.security.cert.CertificateFactory;
+import java.util.Objects;
 import java.util.Optional;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.atomic.AtomicInteger;
+import java.util.concurrent.atomic.AtomicReference;
 import javax.net.ssl.SSLContext;
 import javax.net.ssl.TrustManagerFactory;
 import org.junit.jupiter.api.Test;
@@ -47,19 +49,23 @@ class SecurityTest extends Support {
     }
 
     @Test
-    void aTokenIsRenewedWithoutAFailedCallAndADurableCallOutlivesIt() {
+    void aRenewedTokenKeepsAnOrdinaryStreamAndWithoutOneOnlyADurableCallGoesOn() {
         AtomicInteger tokens = new AtomicInteger();
-        try (AgentClient far = AgentClient.builder(SERVER.url)
-                .token(() -> tokens.incrementAndGet() == 1 ? "ada briefly" : "ada").connect()) {
+        AtomicReference<String> issued = new AtomicReference<>("ada briefly");
+        // The second client's first token expires later, and so tells when the other's has.
+        try (AgentClient renews = AgentClient.builder(SERVER.url)
+                .token(() -> tokens.incrementAndGet() == 1 ? "ada briefly" : "ada").connect();
+                AgentClient far = AgentClient.builder(SERVER.url)
+                        .token(() -> Objects.requireNonNull(issued.getAndSet(null), "the issuer is down")).connect()) {
+            StreamConsumer<Long> kept = new Lab(renews, name + "kept").count(5000).consume();
             CompletableFuture<Void> ordinary = new Lab(far, name + "waits").wait_();
             StreamConsumer<Long> durable = new Lab(far.durable(), name + "counts").count(5000).consume();
+            assertEquals(Optional.of(0L), kept.pull().join());
             assertEquals(Optional.of(0L), durable.pull().join());
-            Lab calls = new Lab(far, name);
-            while (!ordinary.isDone()) {
-                assertEquals("ada", calls.caller().join().get(0));
-            }
             fails(CommandError.class, ErrorCode.UNAUTHORIZED, ordinary);
+            issued.set("ada");
             assertEquals(range(1, 5000), durable.toList().join());
+            assertEquals(range(1, 5000), kept.toList().join());
             assertEquals(2, tokens.get());
         }
     }

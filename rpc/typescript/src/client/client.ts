@@ -17,7 +17,7 @@ import { LazyStream } from "./lazy.js";
 import { type Request, randomId, type View } from "./request.js";
 
 export interface ConnectOptions {
-  /** A bearer token, or a function that gives one for each connection. */
+  /** A bearer token, or a function that gives one for each connection and before each expiry. */
   token?: string | (() => string | Promise<string>) | undefined;
   /** Sent in the greeting, since a browser cannot set HTTP headers. */
   headers?: Readonly<Record<string, string>>;

@@ -15,6 +15,7 @@ import {
   HELLO,
   nameOf,
   ProtocolError,
+  RENEW,
   RESULT,
   type ResultFrame,
 } from "../wire/frames.js";
@@ -37,10 +38,12 @@ export class ClientConnection extends Connection {
   /** The server's last word. After it, new calls need a new connection. */
   goodbye: AgentStreamError | undefined;
   onLost = noop;
+  readonly #route: Route;
   #settle: (error?: AgentStreamError) => void = noop;
 
-  constructor(link: Link, limits: Limits, headers: Record<string, string> | undefined) {
+  constructor(link: Link, limits: Limits, headers: Record<string, string>, route: Route) {
     super(link, limits, 1);
+    this.#route = route;
     this.ready = new Promise((resolve, reject) => {
       this.#settle = (error) => (error ? reject(error) : resolve(this));
     });
@@ -76,6 +79,9 @@ export class ClientConnection extends Connection {
       call?.accepted?.(frame, this);
     } else if (frame[0] === DETACH) {
       this.outbound.get(frame[1])?.detached();
+    } else if (frame[0] === RENEW) {
+      // If the token function fails, the server asks again, and a new dial reports the cause.
+      this.#route.headers().then((headers) => this.outbox.send([RENEW, headers]), noop);
     } else {
       throw new ProtocolError(`${nameOf(frame)} from the server`);
     }
@@ -93,7 +99,7 @@ export interface Route {
   /** For messages. It holds no credentials. */
   name: string;
   open(signal: AbortSignal): Promise<Link>;
-  headers(): Promise<Record<string, string> | undefined>;
+  headers(): Promise<Record<string, string>>;
 }
 
 /** Keeps a client's connection, and makes another when a call needs one. */
@@ -147,7 +153,7 @@ export class Dialer {
     try {
       const headers = await Promise.race([givenUp, this.#route.headers()]);
       const link = await Promise.race([givenUp, this.#route.open(controller.signal)]);
-      const made = new ClientConnection(link, this.limits, headers);
+      const made = new ClientConnection(link, this.limits, headers, this.#route);
       connection = made;
       this.#connections.add(made);
       made.onLost = () => this.#connections.delete(made);

@@ -180,7 +180,7 @@ export class Peer extends Connection {
       new Peer(this.host, far, async () => this.principal, this.#localClient);
       return near;
     };
-    this.#localClient = clientOf(new Dialer({ name: "this host", open, headers: async () => undefined }, this.limits));
+    this.#localClient = clientOf(new Dialer({ name: "this host", open, headers: async () => ({}) }, this.limits));
     return this.#localClient;
   }
 

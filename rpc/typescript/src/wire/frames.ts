@@ -32,6 +32,7 @@ export const GOODBYE = 12;
 export const ACCEPTED = 13;
 export const RESUME = 14;
 export const DETACH = 15;
+export const RENEW = 16;
 
 type Maybe<T> = T | null | undefined;
 export type WireError = [kind: number, code: string, message: string];
@@ -107,7 +108,8 @@ export type Frame =
   | [type: typeof GOODBYE, last: number, error: WireError]
   | AcceptedFrame
   | [type: typeof RESUME, id: number, call: string, reader: string, takeover: boolean, answered: boolean, Reading[]]
-  | [type: typeof DETACH, id: number, position?: Maybe<number>];
+  | [type: typeof DETACH, id: number, position?: Maybe<number>]
+  | [type: typeof RENEW, headers: Record<string, string>];
 
 /** The peer broke the protocol, and the connection must close. */
 export class ProtocolError extends Error {}
@@ -182,6 +184,7 @@ const FRAMES: [string, ...Shape[]][] = [
   ["ACCEPTED", id, text, text, reading],
   ["RESUME", id, text, text, bool, bool, reading],
   ["DETACH", id, maybe(number)],
+  ["RENEW", texts],
 ];
 
 export function nameOf(frame: Frame): string {

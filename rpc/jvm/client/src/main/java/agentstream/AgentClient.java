@@ -156,7 +156,7 @@ public final class AgentClient implements AutoCloseable {
             return token(() -> checked);
         }
 
-        /** Asks for a bearer token at each dial. The supplier may block. */
+        /** Asks for a bearer token at each dial, and before one expires. The supplier may block. */
         public Builder token(Supplier<String> supplier) {
             token = Objects.requireNonNull(supplier);
             return this;

@@ -33,6 +33,7 @@ final class Connection {
     private ScheduledFuture<?> timer;
     private boolean ready;
     private boolean over;
+    private volatile boolean renewing;
     private String farewell;
     private long nextId = 1;
     private long valuesReceived;
@@ -193,9 +194,30 @@ final class Connection {
             }
             case Frame.ALLOW -> outbox.allow(frame.number(1));
             case Frame.HEARTBEAT -> { }
+            case Frame.RENEW -> {
+                frame.options(1);
+                renew();
+            }
             case Frame.GOODBYE -> goodbye(frame.number(1), Failure.fromWire(frame.array(2)));
             default -> throw new ProtocolError("a server may not send a frame of type " + type + " here");
         }
+    }
+
+    /** If the token's supplier fails, the server asks again. */
+    private void renew() {
+        if (renewing) {
+            return;
+        }
+        renewing = true;
+        Threads.run(() -> {
+            Threads.logFailure("the token's supplier", () -> {
+                Map<String, String> headers = session.address.credentials();
+                synchronized (session) {
+                    outbox.send(Frame.RENEW, headers);
+                }
+            });
+            renewing = false;
+        });
     }
 
     private Optional<Inbound> inbound(Frame frame) {

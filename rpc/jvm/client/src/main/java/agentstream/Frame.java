@@ -32,6 +32,7 @@ record Frame(List<?> fields) {
     static final int ACCEPTED = 13;
     static final int RESUME = 14;
     static final int DETACH = 15;
+    static final int RENEW = 16;
 
     /** What each stream that an item introduces adds to the item's cost. */
     static final int STREAM_COST = 1024;

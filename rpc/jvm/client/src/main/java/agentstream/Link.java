@@ -29,7 +29,16 @@ final class Link implements WebSocket.Listener {
     private static final int POLICY_VIOLATION = 1008;
 
     /** Where and how to dial. */
-    record Address(URI url, HttpClient http, Map<String, String> headers, Supplier<String> token) { }
+    record Address(URI url, HttpClient http, Map<String, String> headers, Supplier<String> token) {
+        /** The headers, with a fresh token. It may block. */
+        Map<String, String> credentials() {
+            Map<String, String> all = new HashMap<>(headers);
+            if (token != null) {
+                all.put("authorization", "Bearer " + token.get());
+            }
+            return all;
+        }
+    }
 
     /** Done when the socket is gone. */
     final CompletableFuture<Void> finished = new CompletableFuture<>();
@@ -106,10 +115,7 @@ final class Link implements WebSocket.Listener {
     }
 
     private void dial() throws InterruptedException, ExecutionException {
-        Map<String, String> headers = new HashMap<>(address.headers());
-        if (address.token() != null) {
-            headers.put("authorization", "Bearer " + address.token().get());
-        }
+        Map<String, String> headers = address.credentials();
         CompletableFuture<WebSocket> opening = address.http().newWebSocketBuilder()
                 .subprotocols(SUBPROTOCOL).connectTimeout(GREETING_TIME).buildAsync(address.url(), this);
         opening.thenAccept(opened -> finished.thenRun(opened::abort));

@@ -43,10 +43,10 @@ final class Threads {
         callWorker();
     }
 
-    /** Runs the application's clean-up, whose failure has nobody to go to. */
-    static void logFailure(String what, AutoCloseable cleanUp) {
+    /** Runs code of the application's whose failure has nobody to go to, such as a clean-up. */
+    static void logFailure(String what, AutoCloseable code) {
         try {
-            cleanUp.close();
+            code.close();
         } catch (Exception e) {
             LOG.log(Level.WARNING, what + " threw", e);
         }
