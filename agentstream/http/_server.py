@@ -21,13 +21,21 @@ from agentstream.http._visit import CUT, LAST_WORDS
 from agentstream.transport import GREETING_TIMEOUT, MAX_MESSAGE
 
 _BACKLOG = 2048
-_SILENCE = "agentstream.silence"
+_USE = "agentstream.use"
 
 
-def _abort(protocol: Any) -> None:
+class _Use:
+    """Of one socket. Once a byte of a request has come, uvicorn would wait for the rest for ever."""
+
+    def __init__(self) -> None:
+        self.requests, self.idle_since = 0, monotonic()
+
+
+def _abort(protocol: Any, *, unless_sending: bool = False) -> None:
     # There is no transport before the TLS handshake is over, and asyncio's is unusable once it has been closed twice.
     with suppress(AttributeError):
-        protocol.transport.abort()
+        if not (unless_sending and protocol.transport.get_write_buffer_size()):
+            protocol.transport.abort()
 
 
 class _WebSocket(WebSocketsSansIOProtocol):
@@ -66,7 +74,7 @@ class AsgiListener:
             backlog=_BACKLOG,
             ssl_handshake_timeout=GREETING_TIMEOUT if ssl else None,
         )
-        self._set_date()
+        self._tick()
 
     def stop_accepting(self) -> None:
         self._server.close()
@@ -92,16 +100,24 @@ class AsgiListener:
         def cut() -> None:
             _abort(protocol)
 
-        # uvicorn would wait for a first request for ever.
-        state = {CUT: cut, _SILENCE: self._loop.call_later(GREETING_TIMEOUT, cut)}
         factory: Any = self._config.http_protocol_class
-        protocol = factory(config=self._config, server_state=self._state, app_state=state)
+        protocol = factory(config=self._config, server_state=self._state, app_state={CUT: cut, _USE: _Use()})
         return protocol  # type: ignore[no-any-return]
 
     async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
-        scope["state"][_SILENCE].cancel()
-        await self._app(scope, receive, send)
+        use = scope["state"][_USE]
+        use.requests += 1
+        try:
+            await self._app(scope, receive, send)
+        finally:
+            use.requests -= 1
+            use.idle_since = monotonic()
 
-    def _set_date(self) -> None:
+    def _tick(self) -> None:
+        self._clock = self._loop.call_later(1, self._tick)
         self._state.default_headers = [(b"date", formatdate(usegmt=True).encode())]
-        self._clock = self._loop.call_later(1, self._set_date)
+        overdue = monotonic() - GREETING_TIMEOUT
+        for protocol in list[Any](self._state.connections):
+            use = protocol.app_state[_USE]
+            if not use.requests and use.idle_since < overdue:
+                _abort(protocol, unless_sending=True)

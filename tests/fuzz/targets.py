@@ -82,7 +82,7 @@ def seeds():
         [[3, 3, 0, 2, 2], [4, 3, b"\x00"], [4, 3, b"\x00"], [8, 3, 9000], [5, 3]],
         [[7, 1, 9, 99, 4, 0], [7, 5, 9, 99, 4], [6, 1, error, 2], [6, 5], [9, 99], [11], [12, 1, error]],
         [[14, 7, "c", "r", True, False, [[9, 0, 3]]], [15, 9, 3], [15, 7], [10, 1, error]],
-        [[13, 1, "A", "m", [[2, 0, 0]]], [7, 2, 1, 1, 1, 0], [15, 2, 0]],
+        [[13, 1, "A", "m", [[2, 0, 0]]], [7, 2, 1, 1, 1, 0], [15, 2, 0], [16, {"a": "b"}]],
     ]
     found = [bytes([side]) + cbor2.dumps(message) for message in messages for side in range(SIDES)]
     golden = json.loads((FIXTURES / "golden/values.json").read_bytes())

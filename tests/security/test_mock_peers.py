@@ -124,11 +124,15 @@ async def test_one_that_trickles_its_request_or_its_greeting_is_cut_off(busy_ser
     async with busy_server() as app:
         monkeypatch.setattr(_server, "GREETING_TIMEOUT", 0.2)
         monkeypatch.setattr(_websocket, "GREETING_TIMEOUT", 0.2)
-        async with raw(app.server.port, "GET / HTTP/1.1\nX-Slow: ") as reader:
-            with anyio.fail_after(PATIENCE):
-                while not (reader.at_eof() or reader.exception()):
-                    reader._transport.write(b"a")
-                    await app.goes_on()
+        for earlier in "", "GET /healthz HTTP/1.1\nHost: localhost\n\n":
+            async with raw(app.server.port, earlier) as reader:
+                with anyio.fail_after(PATIENCE):
+                    if earlier:
+                        assert b" 200 " in await reader.read(4096)
+                    reader._transport.write(b"GET / HTTP/1.1\r\nX-Slow: ")
+                    while not (reader._eof or reader.exception()):
+                        reader._transport.write(b"a")
+                        await app.goes_on()
 
         monkeypatch.undo()
         monkeypatch.setattr(_connection, "GREETING_TIMEOUT", 0.2)
