@@ -194,13 +194,16 @@ class Host:
             await self._calls_over(None)
         await self.durable.close()
         await self.sessions.close()
-        for connection in list(self.connections):
-            connection.close(SHUTTING_DOWN, GOING_AWAY)
+        await self._close_connections()
         for dialer in {self._inside, self._front, *self.routes.values()}:
             await dialer.close()
         for connection in list(self.connections):
             await self.loop.until(connection.when_over)
         await self.durable.close()
+
+    async def _close_connections(self) -> None:
+        for connection in list(self.connections):
+            connection.close(SHUTTING_DOWN, GOING_AWAY)
 
     async def _calls_over(self, seconds: float | None) -> None:
         if not (self.running or self.guests):

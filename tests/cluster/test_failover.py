@@ -84,6 +84,23 @@ async def test_a_draining_server_hands_each_session_over_as_its_turn_ends(databa
         await running
 
 
+async def test_calls_that_cross_the_end_of_a_drain_go_to_the_next_owner(database):
+    async def call_in_each_turn_of_the_loop():
+        for _ in range(40):
+            calls.append(asyncio.ensure_future(front.ledger().append("entry")))
+            calls.append(asyncio.ensure_future(front.ledger().append_after("entry", 0, 0).collect()))
+            await asyncio.sleep(0)
+
+    calls = []
+    async with cluster(database, 1) as (front,):
+        async with serve(app := App([Ledger], store=database), port=0):
+            await app._host.client_for(None).get(Ledger, "a").entries()
+            assert await front.ledger().entries() == []
+            calling = asyncio.ensure_future(call_in_each_turn_of_the_loop())
+        await calling
+        assert len(await asyncio.gather(*calls)) == len(await front.ledger().entries()) == 80
+
+
 async def test_a_server_that_blocks_past_its_deadline_starts_no_turn_and_sends_no_reply(database, monkeypatch):
     async def block(self):
         started.append(self)

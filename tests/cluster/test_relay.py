@@ -217,13 +217,13 @@ async def test_the_principal_goes_along(database):
 
 
 async def test_a_relayed_call_ends_with_its_credentials(database, monkeypatch):
-    async def for_an_hour(headers):
-        return Principal("ann", expires=datetime.now(UTC) + timedelta(hours=1))
+    async def only_tokens_expire(headers):
+        return Principal("ann", expires=datetime.now(UTC) + timedelta(hours=1) if "authorization" in headers else None)
 
     monkeypatch.setattr(_expiry, "_LONGEST_SLEEP", 0.002)
-    async with cluster(database, auth=for_an_hour) as (owner, front):
+    async with cluster(database, auth=only_tokens_expire) as (owner, front), connect(front.url, token="t") as client:
         await owner.ledger().counts()
-        numbers = front.ledger().numbers(1 << 40)
+        numbers = client.get(Ledger, "a").numbers(1 << 40)
         await numbers.pull()
         monkeypatch.setattr(_expiry, "time", lambda: 1e11)
         with pytest.raises(CommandError, match="have expired"):

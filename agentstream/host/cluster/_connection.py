@@ -27,6 +27,8 @@ class ClusterConnection(ServerConnection):
         self.from_peer = False
         """Another server relays a client's connection over it, and has checked that client. So it counts as inside."""
         self.peers: dict[int, Peer] = {}
+        self.seeing_off = False
+        """Calls from the peer may still be on their way, and would fail if the connection closed."""
 
     def greeted(self, options: dict[str, Any]) -> None:
         if (header := options.get("headers", {}).get(HEADER)) is None:
@@ -43,6 +45,17 @@ class ClusterConnection(ServerConnection):
     def say_goodbye(self, refusal: AgentStreamError) -> None:
         if not self.from_peer:  # A peer is told to look for the next owner, call by call.
             super().say_goodbye(refusal)
+
+    def see_off(self) -> None:
+        """Tells a peer to send no more calls here. Its answer to RENEW comes behind those that it has sent."""
+        if self.from_peer and self.error is None:
+            self.seeing_off = True
+            self.core.goodbye(MOVED)
+            self.core.renew({})
+
+    def renewal(self, headers: dict[str, str]) -> None:
+        self.seeing_off = False
+        super().renewal(headers)
 
     def flush(self) -> None:
         if not self.host.leases.lapsed():  # Or it is about to be cut, and what waits may be out of date.
@@ -122,5 +135,6 @@ class ClusterConnection(ServerConnection):
 
     def _lost(self, error: Disconnected) -> None:
         super()._lost(error)
+        self.seeing_off = False
         for epoch in list(self.peers):
             self.part_from(epoch)

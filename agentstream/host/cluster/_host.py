@@ -7,6 +7,7 @@ import logging
 import ssl
 from collections.abc import Awaitable, Callable, Container, Sequence
 from functools import cached_property
+from time import monotonic
 from typing import Any
 
 from agentstream.errors import ErrorCode, InvocationFailed
@@ -22,6 +23,7 @@ from agentstream.streams import Job, Timer
 log = logging.getLogger("agentstream")
 
 _POLL = 0.02
+_LONGEST_FAREWELL = 2.0
 _LOST_LEASE = "the server has lost its lease on the session"
 
 
@@ -54,6 +56,15 @@ class ClusterHost(Host):
             if self.store.in_use:
                 with contextlib.suppress(InvocationFailed):  # The store has logged why, and the lease will run out.
                     await self.store.leave()
+
+    async def _close_connections(self) -> None:
+        connections = [each for each in self.connections if isinstance(each, ClusterConnection)]
+        for connection in connections:
+            connection.see_off()
+        deadline = monotonic() + _LONGEST_FAREWELL
+        while any(each.seeing_off for each in connections) and monotonic() < deadline:
+            await self.loop.sleep(_POLL / 10)
+        await super()._close_connections()
 
     def spawn(self, work: Callable[[], Awaitable[None]]) -> None:
         async def body() -> None:
