@@ -70,12 +70,13 @@ async def test_a_stream_closed_in_the_queue_never_runs(serving):
 
 
 async def test_a_full_journal_holds_the_producer_and_keeps_what_is_unread(serving):
-    async with serving(ALL, limits=Limits(max_journal_bytes=20_000)) as client:
+    """Scheduling decides how many numbers share a stored row, so one takes from about 4 bytes to under 70."""
+    async with serving(ALL, limits=Limits(max_journal_bytes=200_000)) as client:
         items = client.durable("a").get(Teller).count(120_000)
         for i in range(300):
             assert await items.pull() == i
         await items.detach()
-        await eventually(lambda: world.made > 5000)
+        await eventually(lambda: world.made > 200_000 // 70)  # Well past the credit that its reader gave.
         await anyio.sleep(0.2)  # Time to run on, if it would.
         assert world.made < 100_000
         assert await (await client.attach("a")).skip(300).collect() == list(range(300, 120_000))
