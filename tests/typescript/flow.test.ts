@@ -155,7 +155,7 @@ test("10,000 streams of large items, each pulled once, stay within the budget, a
   assert.ok(growth < 8 * MIB + streams.length * 6000, `memory grew by ${growth} bytes`);
 });
 
-test("opening and cancelling calls as fast as possible bounds the work and leaves no memory behind", async () => {
+test("opening and cancelling 100,000 calls as fast as possible bounds the work and leaves no memory behind", async () => {
   let [running, most] = [0, 0];
   const { agent, client } = await lab(
     {
@@ -179,7 +179,7 @@ test("opening and cancelling calls as fast as possible bounds the work and leave
     return memory();
   };
   const before = await burst(4);
-  const growth = (await burst(40)) - before;
+  const growth = (await burst(200)) - before;
   assert.deepEqual([running, most], [0, 100]);
   assert.ok(growth < 2 * MIB, `memory grew by ${growth} bytes`);
 });

@@ -77,6 +77,11 @@ def test_durable_calls(node_test):
         node_test("durable", PYTHON_SERVER=server.url)
 
 
+def test_a_killed_server(node_test):
+    with server_process(HERE / "agents.py") as server:
+        node_test("killed", PYTHON_SERVER=server.url, PYTHON_SERVER_PID=str(server.pid))
+
+
 def test_expiry(node_test):
     with server_process(HERE / "guarded.py") as server:
         node_test("expiry", PYTHON_SERVER=server.url)

@@ -54,17 +54,17 @@ class FlowTest extends Support {
         }
     }
 
-    /** With a window each they would need four times the heap. */
+    /** With one more item each they would need more than twice the heap. */
     @Test
-    void manyStreamsThatArePulledOnceStayWithinTheBudget() {
+    void tenThousandStreamsThatArePulledOnceStayWithinTheBudget() {
         try (AgentClient small = connect(SERVER.url, Limits.DEFAULT.withMaxBufferedBytes(16 * MIB))) {
             Lab session = new Lab(small, name);
             List<StreamConsumer<Bytes>> streams = Stream.generate(() -> session.blobs(64 << 10).consume())
-                    .limit(1000).toList();
+                    .limit(10_000).toList();
             streams.stream().map(stream -> stream.pull().thenApply(item -> item.get().size())).toList()
                     .forEach(size -> assertEquals(64 << 10, size.join()));
             for (int i = 0; i < 100; i++) {
-                assertTrue(streams.get(999).pull().join().isPresent());
+                assertTrue(streams.get(9_999).pull().join().isPresent());
             }
         }
     }
