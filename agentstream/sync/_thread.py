@@ -3,14 +3,38 @@
 import atexit
 from collections.abc import Awaitable, Callable
 from concurrent.futures import CancelledError
-from contextlib import AbstractAsyncContextManager, ExitStack
-from typing import TypeVar
+from contextlib import AbstractAsyncContextManager, ExitStack, suppress
+from typing import Generic, TypeVar
 
+from anyio import CancelScope
 from anyio.from_thread import start_blocking_portal
 
 from agentstream.errors import Disconnected
 
 T = TypeVar("T")
+
+
+class _Job(Generic[T]):
+    """Work with a scope of its own, since an interrupt can come before the portal has returned its future."""
+
+    def __init__(self, work: Callable[[], Awaitable[T]]) -> None:
+        self._work = work
+        self._scope: CancelScope | None = None
+        self.over = False
+
+    async def run(self) -> T:
+        try:
+            with CancelScope() as self._scope:
+                if not self.over:
+                    return await self._work()
+            raise CancelledError
+        finally:
+            self.over = True
+
+    def cancel(self) -> None:
+        self.over = True
+        if self._scope is not None:
+            self._scope.cancel()
 
 
 class LoopThread:
@@ -37,15 +61,15 @@ class LoopThread:
         """Blocks until `work` is done. If the wait is interrupted, as by Ctrl-C, the work is cancelled."""
         if self.closed:
             raise _closed()
-        future = self._portal.start_task_soon(work)
+        job = _Job(work)
         try:
-            return future.result()
+            return self._portal.call(job.run)
         except CancelledError:
             raise _closed() from None
         finally:
-            future.cancel()
-            # Its exception's traceback holds this frame, and the cycle would keep dropped streams open.
-            del future
+            if not job.over:
+                with suppress(RuntimeError):  # The loop has stopped, and the work with it.
+                    self._portal.start_task_soon(job.cancel)
 
     def close(self) -> None:
         if not self.closed:

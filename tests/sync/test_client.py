@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 
 import pytest
+from anyio.from_thread import BlockingPortal
 
 from agentstream import (
     CommandError,
@@ -183,6 +184,20 @@ def interrupted_once_waiting(shelf):
 
 def test_ctrl_c_cancels_a_call(shelf):
     with interrupted_once_waiting(shelf):
+        shelf.hang()
+    shelf.until_stopped()
+    assert shelf.add() == 1
+
+
+def test_ctrl_c_cancels_a_call_that_is_still_being_handed_to_the_loop(shelf, monkeypatch):
+    def start_and_be_interrupted(portal, *arguments):
+        monkeypatch.undo()
+        portal.start_task_soon(*arguments)
+        shelf.until_waiting()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(BlockingPortal, "start_task_soon", start_and_be_interrupted)
+    with pytest.raises(KeyboardInterrupt):
         shelf.hang()
     shelf.until_stopped()
     assert shelf.add() == 1
