@@ -3,6 +3,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --disable-pip-version-check --constraint constraints.txt
 
+# Modules are compiled when first imported, not when installed. With no cache, each process would compile them all again.
+unexport PYTHONDONTWRITEBYTECODE
+
 # Runs a target of rpc/jvm, or says that it is skipped. CI skips nothing.
 JVM = $(if $(CI)$(and $(shell command -v mvn),$(shell command -v javac)),$(MAKE) -C rpc/jvm,@echo No JDK or Maven. Skipping the JVM target)
 
