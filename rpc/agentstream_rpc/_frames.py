@@ -14,6 +14,7 @@ MAX_STREAMS_IN_VALUE = 16384
 MAX_ERROR_TEXT = 4096
 STREAM_COST = 1024
 PIECE_BYTES = 96 << 10
+_LARGE_PAYLOAD = 32 << 10
 
 HELLO, CALL, RESULT, ITEMS, PIECE, END, CLOSE, CREDIT = range(8)
 WANT, ALLOW, CANCEL, HEARTBEAT, GOODBYE, ACCEPTED, RESUME, DETACH, RENEW = range(8, 17)
@@ -193,12 +194,27 @@ class _NoTags(dict[int, Callable[[Any, bool], Any]]):
 _NO_TAGS = _NoTags()
 
 
+def serialize(frames: list[Frame]) -> bytes:
+    """A message. A large payload at its end is copied once, where cbor2 would copy it twice."""
+    payload = frames[-1][-1]
+    if type(payload) is not bytes or len(payload) < _LARGE_PAYLOAD:
+        return cbor2.dumps(frames)
+    before = cbor2.dumps([*frames[:-1], [*frames[-1][:-1], b""]])[:-1]
+    length = cbor2.dumps(len(payload))  # The head of a byte string is its length, with another major type.
+    return b"".join((before, bytes((length[0] | 0x40,)), length[1:], payload))
+
+
 def parse(message: bytes) -> list[Frame]:
     """The frames in a message, each with exactly the fields of its type. Those that were left out are None."""
     buffer = io.BytesIO(message)
     try:
         frames = cbor2.CBORDecoder(
-            buffer, semantic_decoders=_NO_TAGS, max_depth=16, allow_indefinite=False, allow_duplicate_keys=False
+            buffer,
+            read_size=MAX_MESSAGE,  # In smaller reads, a payload is copied again to be put together.
+            semantic_decoders=_NO_TAGS,
+            max_depth=16,
+            allow_indefinite=False,
+            allow_duplicate_keys=False,
         ).decode()
     except (cbor2.CBORError, ValueError, TypeError, OverflowError) as error:
         raise ProtocolError(f"a message is not valid CBOR: {error}") from None

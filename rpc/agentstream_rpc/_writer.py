@@ -4,9 +4,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import cbor2
-
-from agentstream_rpc._frames import CALL, PIECE_BYTES, Frame
+from agentstream_rpc._frames import CALL, PIECE_BYTES, Frame, serialize
 from agentstream_rpc._outgoing import Outgoing, Pieces
 
 _MESSAGE_BYTES = 60 << 10  # A message takes frames until it has this much, so a 64 KiB chunk ends one.
@@ -121,7 +119,7 @@ class Writer:
             frames.append(frame)
             size += frame_size
         if control:
-            return cbor2.dumps(frames)
+            return serialize(frames)
         if self._value_order:
             size = min(self._add_values(frames, size), _MESSAGE_BYTES - 1)  # Streams always get a frame in.
         while rotation and size < _MESSAGE_BYTES:
@@ -134,7 +132,7 @@ class Writer:
             sender.scheduled = False
         if not frames:
             return self.next_message() if control else None
-        return cbor2.dumps(frames)
+        return serialize(frames)
 
     def _add_values(self, frames: list[Frame], size: int) -> int:
         order, values = self._value_order, self.values

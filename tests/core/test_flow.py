@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+import random
 from collections.abc import AsyncIterator
 
 import anyio
@@ -127,6 +128,15 @@ async def test_an_item_larger_than_the_window_arrives_while_siblings_flow(servin
                 await small.pull()
                 meanwhile += 1
         assert len(await large.result()) == 16 * MIB and meanwhile >= 3
+
+
+async def test_values_arrive_whole_at_each_size_where_their_framing_changes(serving):
+    noise = random.Random(0).randbytes(129 * KIB)
+    values = [noise[: edge * KIB - less] for edge in (32, 64, 96, 128) for less in range(-1, 8)]
+    async with serving([Blobs]) as client:
+        blobs = client.get(Blobs)
+        assert [await blobs.same(value) for value in values] == values
+        assert [item async for item in blobs.echo(AgentStream.of(values))] == values
 
 
 async def test_both_sides_write_full_windows_at_once(serving):
